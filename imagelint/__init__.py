@@ -1,0 +1,1 @@
+"""Find and repair shared-library conflicts in container images."""

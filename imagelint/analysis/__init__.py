@@ -1,0 +1,1 @@
+"""Works out which processes can exist in an image, and loads each of them."""

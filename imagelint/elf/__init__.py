@@ -1,0 +1,1 @@
+"""Turns bytes into ELF facts, from program headers and dynamic tags alone."""

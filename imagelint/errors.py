@@ -1,0 +1,21 @@
+"""Failures that the user can act on. The command line prints them as one message and exits 2."""
+
+
+class ImagelintError(Exception):
+    """imagelint could not do what was asked. The message names the cause."""
+
+
+class SourceError(ImagelintError):
+    """An image could not be found, reached or understood."""
+
+
+class LayerError(SourceError):
+    """A layer is absent, cut, altered or malformed. The message names its digest."""
+
+
+class DestinationError(ImagelintError):
+    """Output could not be written. Nothing is left half written."""
+
+
+class ConfigError(ImagelintError):
+    """A policy, configuration file, baseline or option is wrong."""

@@ -1,0 +1,1 @@
+"""Turns a reference into one `Image`, whatever the source, and writes images."""

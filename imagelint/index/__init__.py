@@ -1,0 +1,1 @@
+"""Turns one layer into its entries, ELF facts and the few texts that matter."""

@@ -1,0 +1,1 @@
+"""Predicts what glibc or musl would map and bind, and why. Knows no library by name."""

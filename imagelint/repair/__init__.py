@@ -1,0 +1,1 @@
+"""Plans edits, proves them by a second analysis, and delivers them."""

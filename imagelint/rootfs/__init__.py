@@ -1,0 +1,1 @@
+"""Merges layer indexes into a read-only tree that knows each path's layer and package."""

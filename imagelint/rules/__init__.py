@@ -1,0 +1,1 @@
+"""Turns an analysis into findings. One module a rule, with its page beside it."""
