@@ -1,0 +1,1 @@
+"""Images to try and test imagelint on. See README.md in this directory."""
