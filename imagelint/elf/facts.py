@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
+
+from imagelint.elf import packing
 
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 
@@ -34,6 +38,27 @@ class Exports(NamedTuple):
     versioned: Mapping[str, frozenset[bytes]]  # by version, hidden or default
     unversioned: frozenset[bytes]  # not hidden and without a version: these serve versioned references too
     default: frozenset[bytes]  # all that serve a reference without a version
+
+
+class ExportRun(NamedTuple):
+    """Consecutive packed names that are defined alike."""
+
+    length: int
+    version: str | None
+    hidden: bool
+    oldest: bool  # of the first version or none: serves a reference without a version even when hidden
+
+
+class ImportRun(NamedTuple):
+    """Consecutive packed names that make one ImportGroup."""
+
+    length: int
+    version: str | None
+    file: str | None
+    weak: bool
+    lazy: bool
+    copy: bool
+    hidden: bool
 
 
 class Elf(msgspec.Struct, array_like=True, eq=False, dict=True):
@@ -80,14 +105,58 @@ class Elf(msgspec.Struct, array_like=True, eq=False, dict=True):
     default_dirs: tuple[str, ...] = ()
     glibc_version: tuple[int, int] | None = None
 
-    @property
-    def imports(self) -> tuple[ImportGroup, ...]:
-        raise NotImplementedError
+    # Read these through the properties below.
+    export_names: bytes = b""
+    export_runs: tuple[ExportRun, ...] = ()
+    import_names: bytes = b""
+    import_runs: tuple[ImportRun, ...] = ()
+    import_order: bytes = b""  # each packed name's place in relocation order, as packed decimals
 
-    @property
+    @cached_property
+    def imports(self) -> tuple[ImportGroup, ...]:
+        names = iter(packing.unpack(self.import_names))
+        return tuple(ImportGroup(frozenset(islice(names, run.length)), *run[1:]) for run in self.import_runs)
+
+    @cached_property
+    def _definitions(self) -> list[tuple[ExportRun, frozenset[bytes]]]:
+        names = iter(packing.unpack(self.export_names))
+        return [(run, frozenset(islice(names, run.length))) for run in self.export_runs]
+
+    @cached_property
     def exports(self) -> Exports:
-        raise NotImplementedError
+        runs = self._definitions
+        by_version: dict[str, list[frozenset[bytes]]] = {}
+        for run, names in runs:
+            if run.version is not None:
+                by_version.setdefault(run.version, []).append(names)
+        return Exports(
+            {version: _union(sets) for version, sets in by_version.items()},
+            _union([names for run, names in runs if run.version is None and not run.hidden]),
+            _union([names for run, names in runs if run.oldest or not run.hidden]),
+        )
+
+    @cached_property
+    def visible_exports(self) -> frozenset[bytes]:
+        """Definitions whose version is not hidden: all that musl can find."""
+        return _union([names for run, names in self._definitions if not run.hidden])
+
+    def defines(self, symbol: bytes) -> bool:
+        """Tell whether a symbol is exported, in any version, without building the sets."""
+        if "_definitions" in self.__dict__:
+            return any(symbol in names for _, names in self._definitions)
+        return packing.contains(self.export_names, symbol)
+
+    @cached_property
+    def _ranks(self) -> dict[bytes, int]:
+        places = map(int, packing.unpack(self.import_order))
+        ranked = sorted(zip(places, packing.unpack(self.import_names), strict=True), reverse=True)
+        return {name: place for place, name in ranked}
 
     def import_rank(self, name: bytes) -> int:
         """Place an imported symbol in relocation order. The loader names the first one that fails."""
-        raise NotImplementedError
+        return self._ranks.get(name, 1 << 32)
+
+
+def _union(sets: list[frozenset[bytes]]) -> frozenset[bytes]:
+    # Most files have one run, whose set is shared instead of copied.
+    return sets[0] if len(sets) == 1 else frozenset().union(*sets)

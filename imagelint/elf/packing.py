@@ -1,0 +1,26 @@
+"""Symbol names, compressed. They are most of what an index holds, and most are never looked at."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+__all__ = ["contains", "pack", "unpack", "zstd"]
+
+
+def pack(names: Iterable[bytes]) -> bytes:
+    joined = b"\0".join((b"", *names, b""))
+    return zstd.compress(joined, 1) if len(joined) > 1 else b""
+
+
+def unpack(packed: bytes) -> list[bytes]:
+    return zstd.decompress(packed).split(b"\0")[1:-1] if packed else []
+
+
+def contains(packed: bytes, name: bytes) -> bool:
+    return bool(packed) and b"\0" + name + b"\0" in zstd.decompress(packed)
