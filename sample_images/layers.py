@@ -49,7 +49,7 @@ def snapshot(root: Path) -> Snapshot:
 
 
 def write_layer(root: Path, before: Snapshot, blobs: Path, mtime: int | None) -> Layer:
-    """Store what changed under `root` since `before`. `mtime`, if given, dates every entry."""
+    """Store what changed under `root` since `before`. With `mtime`, dates and owners are fixed."""
     after = snapshot(root)
     changed = {path for path, state in after.items() if before.get(path) != state}
     changed |= {parent for path in changed for parent in path.parents[:-1]}
@@ -84,7 +84,9 @@ def _write_tar(
 ) -> None:
     def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uname = entry.gname = ""
-        entry.mtime = int(entry.mtime) if mtime is None else mtime
+        entry.mtime = int(entry.mtime)
+        if mtime is not None:
+            entry.mtime, entry.uid, entry.gid = mtime, 0, 0
         return entry
 
     with tarfile.TarFile(fileobj=stream, mode="w", copybufsize=1 << 20) as tar:

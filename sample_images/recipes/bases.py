@@ -13,7 +13,8 @@ def hpc(stage: Stage) -> None:
 
 
 def glibc_2_41(stage: Stage) -> None:
-    debian(stage, "libc6", suite="trixie", variant="extract")
+    # base-files brings the /lib and /lib64 links.
+    debian(stage, "libc6 base-files", suite="trixie", variant="extract")
 
 
 def arm64(stage: Stage) -> None:
