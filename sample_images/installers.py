@@ -11,6 +11,7 @@ from sample_images.stage import Stage, run
 SYSTEM_LIB = "/usr/lib/x86_64-linux-gnu"
 DIST_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 C_SOURCES = Path(__file__).parent / "c"
+SCRIPTS = Path(__file__).parent / "scripts"
 
 
 def debian(
@@ -34,12 +35,16 @@ def debian(
             stage.path(name).mkdir(exist_ok=True)
 
 
+def run_pip(command: str, requirements: str, *options: str | Path) -> None:
+    """Run the host's pip, choosing wheels for the images' Python."""
+    select = ("--quiet", "--python-version=3.11", "--only-binary=:all:")
+    run(sys.executable, "-m", "pip", command, *select, *options, *requirements.split())
+
+
 def fetch_wheels(stage: Stage, requirements: str, *options: str) -> Path:
-    """Install wheels for the images' Python into a new scratch directory."""
+    """Install wheels into a new scratch directory."""
     target = Path(tempfile.mkdtemp(dir=stage.scratch))
-    select = ("--python-version=3.11", "--only-binary=:all:", *options)
-    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts")
-    run(*pip, *select, "--target", target, *requirements.split())
+    run_pip("install", requirements, "--no-warn-conflicts", "--target", target, *options)
     return target
 
 
@@ -74,6 +79,12 @@ def conda(stage: Stage, prefix: str, specs: str) -> None:
     """Add a layer with a conda-forge environment."""
     with stage.layer(f"RUN micromamba create -y -p {prefix} -c conda-forge {specs}"):
         fetch_conda(stage.path(prefix), prefix, specs)
+
+
+def install_script(stage: Stage, name: str, path: str) -> None:
+    """Add a layer with one file of `scripts/`."""
+    with stage.layer(f"COPY {name} {path}"):
+        stage.write(path, (SCRIPTS / name).read_text(), 0o755)
 
 
 def compile_c(output: Path, source: str, *options: str | Path, compiler: str = "gcc") -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from sample_images.layers import snapshot, write_layer
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MEDIA_TYPE = "application/vnd.oci.image"
 
 Json = dict[str, Any]
@@ -52,7 +52,7 @@ class Stage:
         self.config: Json = {
             "architecture": "amd64",
             "os": "linux",
-            "config": {"Env": [f"PATH={SYSTEM_PATH}"]},
+            "config": {"Env": [f"PATH={_SYSTEM_PATH}"]},
             "rootfs": {"type": "layers", "diff_ids": []},
             "history": [],
         }
@@ -83,6 +83,10 @@ class Stage:
         self.config["config"]["Env"] = [f"{name}={value}" for name, value in merged.items()]
         line = " ".join(f"{name}={value}" for name, value in variables.items())
         self._record(f"ENV {line}", empty_layer=True)
+
+    def prepend_path(self, directory: str) -> None:
+        path = next(entry for entry in self.config["config"]["Env"] if entry.startswith("PATH="))
+        self.env(PATH=f"{directory}:{path.removeprefix('PATH=')}")
 
     def cmd(self, *command: str) -> None:
         self.config["config"]["Cmd"] = command

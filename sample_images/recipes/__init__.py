@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from sample_images.recipes import bases, nemo, python
+from sample_images.recipes import bases, nemo, python, runtimes, vendor
 from sample_images.stage import Stage
 
 
@@ -22,5 +22,17 @@ RECIPES = {
     ),
     "glibc-2.41": Recipe(bases.glibc_2_41),
     "arm64": Recipe(bases.arm64),
+    "musl": Recipe(bases.musl),
+    "python": Recipe(bases.debian_python),
     "ml": Recipe(python.ml, "hpc"),
+    "venv": Recipe(python.venv, "python"),
+    "wheels": Recipe(python.wheels, "python"),
+    "conda-mpi": Recipe(python.conda_mpi),
+    "conda-science": Recipe(python.conda_science),
+    "jdk-node": Recipe(runtimes.jdk_node),
+    "postgres": Recipe(runtimes.postgres),
+    "toolchain": Recipe(runtimes.toolchain),
+    "r-php": Recipe(runtimes.r_php),
+    "media": Recipe(runtimes.media),
+    "vendor": Recipe(vendor.vendor, "hpc"),
 }

@@ -1,0 +1,3 @@
+/* A library for hello.c. */
+
+const char *greeting(void) { return "hello"; }
