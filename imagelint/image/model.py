@@ -33,6 +33,10 @@ class Blob(ABC):
         """
         return None
 
+    def length(self) -> int | None:
+        """The size of a layer whose source does not state it, if reading the layer is not the only way."""
+        return None
+
 
 class FileStat(NamedTuple):
     path: str  # absolute inside the image
@@ -81,6 +85,10 @@ class Image:
     # For sources that give their layers only as one long stream, such as an engine: takes the wanted
     # digests and yields stored layers in any order, perhaps more than asked. Hashing tells which is which.
     export: Callable[[Collection[str]], Iterator[Reader]] | None = None
+
+    # The configuration byte for byte, for writers. It can be slow: an engine gives it only in an export.
+    read_config: Callable[[], bytes] | None = None
+    origin: str | None = None  # where it lies, as "KIND:PLACE", so that no writer overwrites it
 
     def _setting(self, key: str) -> Any:
         return (self.config.get("config") or {}).get(key)

@@ -1,0 +1,110 @@
+"""A root directory, or a mounted directory or file, as a layer."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from imagelint.errors import SourceError
+from imagelint.image.model import FileStat, Filesystem, Image, Layer
+from imagelint.text import decode
+
+_KERNEL_DIRECTORIES = ("/proc", "/sys", "/dev")
+_ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])")
+
+
+@dataclass(frozen=True)
+class DirectoryFiles(Filesystem):
+    """The host's `root`, a directory or one file, as it appears at `mount_at`.
+
+    `walk` lists `mount_at` itself, but not its parents, which may be links in the image.
+    """
+
+    root: str | os.PathLike[str]
+    mount_at: str = "/"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", os.path.realpath(self.root))
+        object.__setattr__(self, "mount_at", posixpath.normpath("/" + self.mount_at.lstrip("/")))
+
+    def walk(self) -> Iterator[FileStat]:
+        root = os.fsencode(self.root)
+        try:
+            top = os.stat(root)
+            if self.mount_at == "/":
+                os.scandir(root).close()
+        except OSError as error:
+            raise SourceError(f"{self.root}: {error.strerror}") from None
+        devices: dict[int, int] = {}
+        pending = [(root, self.mount_at, top)]
+        while pending:
+            host, path, status = pending.pop()
+            link = unreadable = ""
+            try:
+                if stat.S_ISLNK(status.st_mode):
+                    link = decode(os.readlink(host))
+                elif stat.S_ISDIR(status.st_mode) and path not in _KERNEL_DIRECTORIES:
+                    pending += _children(host, path)
+            except OSError as error:
+                unreadable = error.strerror or str(error)
+            # Inode numbers repeat across the filesystems of one tree.
+            inode = status.st_ino ^ (devices.setdefault(status.st_dev, len(devices)) << 48)
+            if path != "/":
+                owner = status.st_uid, status.st_gid
+                yield FileStat(
+                    path,
+                    status.st_mode,
+                    status.st_size,
+                    *owner,
+                    int(status.st_mtime),
+                    inode,
+                    link,
+                    unreadable,
+                )
+            elif unreadable:
+                raise SourceError(f"{self.root}: {unreadable}")
+
+    def open(self, path: str) -> BinaryIO:
+        relative = posixpath.relpath(path, self.mount_at).encode("utf-8", "surrogateescape")
+        host = root = os.fsencode(self.root)
+        if relative != b".":
+            host = os.path.join(root, relative)
+            if b"\\x" in relative and not os.path.lexists(host):  # undo `decode`
+                host = os.path.join(root, _ESCAPED_BYTE.sub(lambda m: bytes([int(m[1], 16)]), relative))
+        if os.path.realpath(host) != os.path.normpath(host) or b".." in relative.split(b"/"):
+            raise OSError(errno.ELOOP, "the path leads through a link or out of the root", path)
+        if not stat.S_ISREG(os.lstat(host).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file", path)
+        return open(host, "rb")
+
+
+def _children(host: bytes, path: str) -> list[tuple[bytes, str, os.stat_result]]:
+    """Last name first, so that a stack yields them in order."""
+    found = []
+    with os.scandir(host) as listing:
+        for entry in sorted(listing, key=lambda entry: entry.name, reverse=True):
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:  # deleted meanwhile, on a live system
+                continue
+            found.append((entry.path, f"{path.rstrip('/')}/{decode(entry.name)}", status))
+    return found
+
+
+def open_directory(source: str, path: str) -> Image:
+    if not os.path.isdir(path):
+        raise SourceError("not a directory" if os.path.exists(path) else "no such directory")
+    files = DirectoryFiles(path)
+    if files.root == "/":
+        config = {"config": {"Env": [f"{key}={value}" for key, value in os.environ.items()]}}
+        assumption = "The environment is that of the current process."
+    else:
+        config = {}
+        assumption = "A directory has no image configuration: no environment or entrypoint is assumed."
+    return Image(source, (Layer(files),), config, assumptions=(assumption,), origin=f"path:{files.root}")

@@ -1,0 +1,152 @@
+"""Decides what kind of source the user named, and opens it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from imagelint.errors import SourceError
+from imagelint.image.model import Image
+from imagelint.image.platforms import Platform
+from imagelint.image.reference import without_login
+from imagelint.progress import SILENT, Progress
+from imagelint.text import printable
+
+PATH_KINDS = ("oci-dir", "oci-archive", "docker-archive", "dir")
+ENGINE_KINDS = ("docker", "podman")
+_SPELLINGS = {
+    "docker://": "registry",
+    "registry://": "registry",
+    "docker-daemon:": "docker",
+    "oci:": "oci-dir",
+}
+_SPELLINGS |= {f"{kind}:": kind for kind in ("registry", *ENGINE_KINDS, *PATH_KINDS)}
+
+_LOOKS_LIKE_PATH = re.compile(
+    r"[./~\\]|[A-Za-z]:\\|.*/$|[^:]*\.(tar|tgz|gz|zst|xz|bz2|oci|sif|sqsh|sqfs|squashfs)(:[^/]*)?$",
+    re.IGNORECASE,
+)
+_ROOT_NAMES = ("bin", "sbin", "lib", "lib64", "etc", "opt", "var")
+
+
+def split_prefix(text: str) -> tuple[str | None, str]:
+    """Split "oci-dir:out" into the kind and the rest."""
+    for spelling, kind in _SPELLINGS.items():
+        if text.startswith(spelling):
+            rest = text.removeprefix(spelling)
+            if kind not in PATH_KINDS and re.match("[0-9]+/", rest):
+                break  # a host with a port, such as registry:5000/app
+            # A shell expands "~" only at the start of a word.
+            return kind, os.path.expanduser(rest) if kind in PATH_KINDS else rest
+    return None, text
+
+
+@contextmanager
+def open_image(
+    source: str, *, platform: str | None = None, insecure: bool = False, progress: Progress = SILENT
+) -> Iterator[Image]:
+    """Open any source. Its layers can be read until the block ends.
+
+    `insecure` allows plain HTTP and unverified certificates for the registry.
+    """
+    wanted = Platform.parse(platform) if platform else None
+    kind, place = split_prefix(source)
+    if kind is None:
+        kind = "path" if _is_path(place) else "name"
+    shown = source if kind in ("path", *PATH_KINDS) else without_login(source)
+    with ExitStack() as cleanup:
+        try:
+            if not place:
+                raise SourceError("no image is named")
+            if kind in ("path", *PATH_KINDS):
+                image = _open_path(shown, kind, place, wanted, progress)
+            else:
+                image = _open_name(shown, kind, place, wanted, insecure, progress, cleanup)
+        except SourceError as error:
+            raise type(error)(printable(f"{shown}: {error}" if shown else str(error))) from None
+        except OSError as error:
+            raise SourceError(printable(f"{shown}: {error.strerror or error}")) from None
+        yield image
+
+
+def _split_tag(text: str) -> tuple[str, str | None]:
+    """Split PATH:TAG where the path exists. Both may hold colons."""
+    if not os.path.exists(text):
+        for colon in reversed([match.start() for match in re.finditer(":", text)]):
+            if os.path.exists(text[:colon]):
+                return text[:colon], text[colon + 1 :] or None
+    return text, None
+
+
+def _is_saved_directory(path: str) -> bool:
+    def has(name: str) -> bool:
+        return os.path.lexists(os.path.join(path, name))
+
+    return (
+        has("oci-layout") or (has("index.json") and has("blobs")) or (has("manifest.json") and not has("usr"))
+    )
+
+
+def _is_path(text: str) -> bool:
+    path, tag = _split_tag(text)
+    if os.path.lexists(text) or _LOOKS_LIKE_PATH.match(text):
+        return True
+    if tag:  # "app:1" stays a name beside a directory or program called "app"
+        return _is_saved_directory(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
+    # "build/image" is a mistyped path if "build" is here, while "team/app:1" is a name.
+    return ":" not in text and "/" in text and os.path.isdir(text.partition("/")[0])
+
+
+def _open_path(source: str, kind: str, place: str, wanted: Platform | None, progress: Progress) -> Image:
+    path, tag = (place, None) if kind == "dir" else _split_tag(place)
+    if not os.path.exists(path):
+        hint = (
+            ""
+            if kind != "path" or _LOOKS_LIKE_PATH.match(place)
+            else "; for an image name, put registry: first"
+        )
+        raise SourceError(f"no such file or directory{hint}")
+    if kind == "path" and os.path.isdir(path) and not _is_saved_directory(path):
+        names = set(os.listdir(path))
+        if tag or not ("usr" in names or len(names.intersection(_ROOT_NAMES)) >= 2):
+            raise SourceError(
+                "this directory is neither an OCI layout nor a root filesystem. Put dir: first to scan it "
+                "as a root, or registry: or docker: for an image of that name"
+            )
+        kind = "dir"
+    if kind == "dir":
+        from imagelint.image.directory import open_directory
+
+        return open_directory(source, path)
+    if not os.path.isdir(path):
+        if not os.path.isfile(path):
+            raise SourceError("an archive must be a regular file, not a pipe or device")
+        if form := _filesystem_image(path):
+            raise SourceError(f"{form} files are not supported; unpack it and give dir: and the directory")
+
+    from imagelint.image.saved import open_saved
+
+    return open_saved(source, path, tag, wanted, progress)
+
+
+def _filesystem_image(path: str) -> str | None:
+    """Recognise the files that hold a whole filesystem instead of layers."""
+    with open(path, "rb") as file:
+        head = file.read(42)
+    if head.startswith(b"hsqs"):
+        return "SquashFS"
+    return "SIF" if head[32:] == b"SIF_MAGIC\0" else None
+
+
+def _open_name(
+    source: str,
+    kind: str,
+    name: str,
+    wanted: Platform | None,
+    insecure: bool,
+    progress: Progress,
+    cleanup: ExitStack,
+) -> Image:
+    raise SourceError("registries and engines cannot be read yet")
