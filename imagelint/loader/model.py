@@ -6,9 +6,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from imagelint.elf.facts import Elf
+
+if TYPE_CHECKING:
+    from imagelint.loader.linker import Route
 
 
 class HostLibrary(NamedTuple):
@@ -26,6 +29,7 @@ class Settings:
     cwd: str = "/"
     host_libraries: tuple[HostLibrary, ...] = ()
     x86_64_level: int = 3  # decides which hwcaps directories count
+    platform: str | None = None  # $PLATFORM, where it is not the kernel's name for the architecture
 
 
 class Via(StrEnum):
@@ -43,7 +47,7 @@ class Via(StrEnum):
     HOST = "host"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Loaded:
     """An object mapped in a process. Forks of the process share it, so it never changes after its step."""
 
@@ -56,6 +60,12 @@ class Loaded:
     path_owner: Loaded | None = None  # whose RPATH or RUNPATH led to it
     preloaded: bool = False
     dependencies: dict[str, Loaded] = field(default_factory=dict)  # what each needed name was bound to
+    host: HostLibrary | None = None
+    inode: object = None  # equal for one file, in any process
+    route: Route | None = None  # where it looks for libraries
+
+    def __repr__(self) -> str:
+        return f"<Loaded {self.path} via {self.via}>"
 
     def chain(self) -> list[Loaded]:
         """Return the objects that led here, from the first request to this one."""
