@@ -29,12 +29,15 @@ def arm64(stage: Stage) -> None:
 
 
 def musl(stage: Stage) -> None:
-    debian(stage, "musl busybox-static", variant="extract")
+    # Current musllinux wheels use DT_RELR, and crash on Debian 12's musl 1.2.3.
+    debian(stage, "musl busybox-static", suite="trixie", variant="extract")
     with stage.layer("COPY rootfs/ /"):
-        stage.link("/bin/sh", "busybox")
+        stage.link("/bin", "usr/bin")
+        stage.link("/lib", "usr/lib")
+        stage.link("/usr/bin/sh", "busybox")
         stage.write("/etc/ld-musl-x86_64.path", "/lib/x86_64-linux-musl\n/usr/local/lib\n")
         # Alpine's name for libc, which musllinux wheels ask for.
-        stage.link("/lib/x86_64-linux-musl/libc.musl-x86_64.so.1", "libc.so")
+        stage.link("/usr/lib/x86_64-linux-musl/libc.musl-x86_64.so.1", "libc.so")
     with stage.layer("RUN make CC=musl-gcc install"):
         library = stage.path("/usr/local/lib/libgreeting.so.1")
         compile_c(library, "greeting.c", "-shared", f"-Wl,-soname,{library.name}", compiler="musl-gcc")
