@@ -58,10 +58,10 @@ class Layout:
             raise ElfError("its program headers have the wrong size")
         if self._segment_count > MAX_SEGMENTS:
             raise ElfError(f"it has more than the limit of {MAX_SEGMENTS} program headers")
-        self.source.expect(self._sections_at, self._section_size * self._section_count)
+        self.source.expect(self._sections_at, min(self._section_size, 64) * self._section_count)
         table = self.source.read(self._segments_at, record.size * self._segment_count, "program header table")
         for row in record.iter_unpack(table):
-            self.segments.append(Segment(*row) if self.wide else Segment(row[0], row[5], *row[1:5], row[6]))
+            self.segments.append(Segment._make(row if self.wide else (row[0], row[5], *row[1:5], row[6])))
         self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
 
     def last(self, kind: int) -> Segment | None:

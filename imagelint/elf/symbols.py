@@ -96,7 +96,7 @@ class Symbols:
         return range(0)
 
     def _relocation_infos(self) -> list[tuple[dict[int, None], bool]]:
-        """Return each table's distinct pairs of symbol and type, in order, and whether it holds call slots."""
+        """Return each table's distinct (symbol, type) words in order, and whether it holds call slots."""
         layout = self._layout
         uses = []
         for table in self._dynamic.relocations:

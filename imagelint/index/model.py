@@ -25,6 +25,7 @@ class Entry(msgspec.Struct, array_like=True, eq=False, gc=False, omit_defaults=T
     gid: int = 0
     mtime: int = 0  # kept for directories and ELF files, which a fix may have to write again
     xattrs: dict[str, bytes] | None = None
+    offset: int = 0  # where a file's content starts in its layer's tar
 
 
 class Probe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,3 +50,7 @@ class LayerIndex(msgspec.Struct):
     directories: dict[str, dict[str, Entry]]  # absolute path to children, parents first; the root is "/"
     whiteouts: list[str] = []  # paths removed from lower layers
     opaque: list[str] = []  # directories whose lower children are hidden
+    lower_links: dict[str, str] = {}  # hard links whose targets this layer lacks: path to target
+    implied: list[str] = []  # directories that have no entry of their own
+    reopened: list[str] = []  # directories that follow their own whiteout, which overlayfs then forgets
+    contents: dict[str, bytes] = {}  # every file, for a layer that exists only in memory

@@ -2,50 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from imagelint.index.model import DIRECTORY, Entry, LayerIndex
+from imagelint.index.paths import join, split
 
 Directories = dict[str, dict[str, Entry]]
 
 
-def merge(base: Directories, layers: Iterable[LayerIndex]) -> Directories:
-    """Return `base` with the layers on top. Neither is changed, and untouched directories are shared."""
-    merged = dict(base)
-    owned: set[str] = set()
+class Stack:
+    """Changes neither its base nor the layers, and shares the directories that only one of them has."""
 
-    def writable(path: str) -> dict[str, Entry]:
-        if path not in owned:
-            merged[path] = dict(merged[path])
-            owned.add(path)
-        return merged[path]
+    def __init__(self, base: Directories) -> None:
+        self.directories = dict(base)
+        self._owned: set[str] = set()
 
-    def drop_below(path: str) -> None:
+    def apply(self, layer: LayerIndex, linked: Mapping[str, Entry]) -> list[tuple[str, str]]:
+        """Put a layer on top. Return the directory and name of each file or link that it deletes.
+
+        `linked` gives the inode for each of its hard links into lower layers.
+        """
+        merged = self.directories
+        gone: list[tuple[str, str]] = []
+        for path in layer.opaque:
+            if path in merged:
+                self._drop_below(path, gone)
+                merged[path] = {}
+        for path in layer.whiteouts:
+            parent, name = split(path)
+            if name in merged.get(parent, ()):
+                if self._writable(parent).pop(name).kind != DIRECTORY:
+                    gone.append((parent, name))
+                self._drop_below(path, gone)
+        for path, children in layer.directories.items():
+            if not merged.get(path):
+                merged[path] = children
+                self._owned.discard(path)
+            elif children:
+                lower = self._writable(path)
+                for name in children.keys() & lower.keys():
+                    if children[name].kind != DIRECTORY:
+                        self._drop_below(join(path, name), gone)
+                    elif lower[name].kind != DIRECTORY:
+                        gone.append((path, name))
+                lower.update(children)
+        for path, entry in linked.items():
+            if entry.kind != DIRECTORY:
+                parent, name = split(path)
+                self._writable(parent)[name] = entry
+        # What the layer puts back is replaced, not deleted.
+        return [
+            (parent, name)
+            for parent, name in gone
+            if name not in merged.get(parent, ()) or merged[parent][name].kind == DIRECTORY
+        ]
+
+    def _writable(self, path: str) -> dict[str, Entry]:
+        if path not in self._owned:
+            self.directories[path] = dict(self.directories[path])
+            self._owned.add(path)
+        return self.directories[path]
+
+    def _drop_below(self, path: str, gone: list[tuple[str, str]]) -> None:
         pending = [path]
         while pending:
             directory = pending.pop()
-            owned.discard(directory)
-            prefix = directory.rstrip("/")
-            children = merged.pop(directory, {})
-            pending += (f"{prefix}/{name}" for name, entry in children.items() if entry.kind == DIRECTORY)
-
-    for layer in layers:
-        for path in layer.opaque:
-            if path in merged:
-                drop_below(path)
-                merged[path] = {}
-        for path in layer.whiteouts:
-            parent, _, name = path.rpartition("/")
-            if name in merged.get(parent or "/", ()):
-                del writable(parent or "/")[name]
-                drop_below(path)
-        for path, children in layer.directories.items():
-            if path not in merged:
-                merged[path] = children
-                continue
-            lower = writable(path)
-            for name in children.keys() & lower.keys():
-                if children[name].kind != DIRECTORY:
-                    drop_below(f"{path.rstrip('/')}/{name}")
-            lower.update(children)
-    return merged
+            self._owned.discard(directory)
+            for name, entry in self.directories.pop(directory, {}).items():
+                if entry.kind == DIRECTORY:
+                    pending.append(join(directory, name))
+                else:
+                    gone.append((directory, name))

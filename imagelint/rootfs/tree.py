@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from imagelint.index.model import DIRECTORY, FILE, SYMLINK, Entry, LayerIndex
-from imagelint.rootfs.merge import Directories, merge
+from imagelint.index.paths import MAX_LINKS, MAX_PATH, is_under, join, split
+from imagelint.rootfs.merge import Directories, Stack
 
-MAX_LINKS = 40  # Linux's limit for one look-up
+__all__ = ["MAX_LINKS", "Node", "ReadFiles", "Tree", "is_under", "join", "split"]
 
 # Reads whole files again from the layer at a position, by their paths in that layer.
 ReadFiles = Callable[[int, Collection[str]], Mapping[str, bytes]]
@@ -18,19 +20,6 @@ ReadFiles = Callable[[int, Collection[str]], Mapping[str, bytes]]
 class Node(NamedTuple):
     path: str  # real: no link and no dots in it
     entry: Entry
-
-
-def join(directory: str, name: str) -> str:
-    return f"/{name}" if directory == "/" else f"{directory}/{name}"
-
-
-def split(path: str) -> tuple[str, str]:
-    directory, _, name = path.rpartition("/")
-    return directory or "/", name
-
-
-def is_under(path: str, directory: str) -> bool:
-    return path == directory or path.startswith(join(directory, ""))
 
 
 _ROOT = Node("/", Entry(DIRECTORY))
@@ -45,17 +34,66 @@ class Tree:
         read_files: ReadFiles | None = None,
         directories: Directories | None = None,
     ) -> None:
+        """`directories` is the layers already merged, where that is at hand."""
         self.layers = tuple(layers)
-        self.directories = merge({"/": {}}, layers) if directories is None else directories
+        self.directories = directories or {"/": {}}
         self._read_files = read_files
         self._lookups: dict[str, tuple[Node | int, int]] = {"": (_ROOT, 0)}
+        self._deletions: list[list[tuple[str, str]]] = []  # for each layer: directory and name
+        self._runtime_dependent: list[tuple[str, int]] = []
+        if directories is None:
+            self._stack(0)
 
     def with_layer(self, layer: LayerIndex) -> Tree:
         """Return this tree with one more layer on top."""
-        return Tree((*self.layers, layer), self._read_files, merge(self.directories, [layer]))
+        tree = Tree((*self.layers, layer), self._read_files, self.directories)
+        tree._deletions = list(self._deletions)
+        tree._runtime_dependent = list(self._runtime_dependent)
+        tree._stack(len(self.layers))
+        return tree
+
+    def _stack(self, first: int) -> None:
+        stack = Stack(self.directories)
+        self.directories = stack.directories
+        for position, layer in enumerate(self.layers[first:], first):
+            hiding = [path for path in layer.implied if self._kind_at(path) == SYMLINK]
+            reopened = [path for path in layer.reopened if self.directories.get(path)]
+            for path in (*hiding, *reopened, *layer.lower_links):
+                self._runtime_dependent.append((path, position))
+            targets = {path: self.lstat(target) for path, target in layer.lower_links.items()}
+            linked = {path: node.entry for path, node in targets.items() if node}
+            self._deletions.append(stack.apply(layer, linked))
+            self._lookups = {"": (_ROOT, 0)}
+
+    def _kind_at(self, real_path: str) -> int | None:
+        parent, name = split(real_path)
+        entry = self.directories.get(parent, {}).get(name)
+        return entry.kind if entry else None
+
+    def removed(self, name: str) -> list[tuple[str, int]]:
+        """List the files and links of that name that a layer deleted, each with that layer's position."""
+        return [(join(directory, name), position) for directory, position in self._removed.get(name, ())]
+
+    @cached_property
+    def _removed(self) -> dict[str, list[tuple[str, int]]]:
+        by_name: dict[str, list[tuple[str, int]]] = {}
+        for position, deleted in enumerate(self._deletions):
+            for directory, name in deleted:
+                by_name.setdefault(name, []).append((directory, position))
+        return by_name
+
+    def runtime_dependent(self) -> list[tuple[str, int]]:
+        """List the paths, each with its layer, on which overlayfs and unpacking in place disagree.
+
+        They are entries below a lower layer's link, directories that follow their own whiteout,
+        and hard links into lower layers.
+        """
+        return list(self._runtime_dependent)
 
     def lookup(self, path: str) -> Node | int:
         """Follow a path as open(2) does. A failure is its errno."""
+        if len(path) > MAX_PATH:
+            return errno.ENAMETOOLONG
         return self._follow(path, MAX_LINKS)[0]
 
     def resolve(self, path: str) -> Node | None:
@@ -115,12 +153,31 @@ class Tree:
                 continue
             if node.entry.text is not None or node.entry.size == 0:
                 contents[path] = node.entry.text or b""
-            elif (position := self.layer_of(node.path)) is not None:
-                wanted.setdefault(position, {})[path] = node.path
+            elif origin := self._origin(node):
+                position, stored_as = origin
+                if stored_as in self.layers[position].contents:
+                    contents[path] = self.layers[position].contents[stored_as]
+                else:
+                    wanted.setdefault(position, {})[path] = stored_as
         for position, real_paths in wanted.items():
             found = self._read_files(position, set(real_paths.values())) if self._read_files else {}
             contents |= {path: found[real] for path, real in real_paths.items() if real in found}
         return contents
+
+    def _origin(self, node: Node) -> tuple[int, str] | None:
+        """Return the layer that holds a file's content, and its path there."""
+        position = self.layer_of(node.path)
+        if position is None:
+            return None
+        if node.path not in self.layers[position].lower_links:
+            return position, node.path
+        return next(
+            (lower, join(directory, name))
+            for lower in range(position)
+            for directory, children in self.layers[lower].directories.items()
+            for name, entry in children.items()
+            if entry is node.entry
+        )
 
     def text(self, path: str) -> str | None:
         """Return one file as text."""
@@ -137,9 +194,10 @@ class Tree:
             names.append(name)
         node, links = known[prefix]
         for name in reversed(names):
-            if not isinstance(node, int):
-                node, used = self._step(node, name, links_left - links)
-                links += used
+            if isinstance(node, int):
+                break
+            node, used = self._step(node, name, links_left - links)
+            links += used
             prefix = f"{prefix}/{name}"
             # Whether a look-up runs out of links depends on how many it came with.
             if node != errno.ELOOP:

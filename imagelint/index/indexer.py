@@ -1,0 +1,195 @@
+"""Gets the index of every layer of an image: from the cache, or by reading each distinct layer once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from imagelint.errors import LayerError
+from imagelint.image.layer_stream import (
+    CHUNK,
+    Advance,
+    Consumer,
+    MalformedLayer,
+    expected_digest,
+    read_layer,
+    verify_layer,
+)
+from imagelint.image.model import Blob, Filesystem, Image, Layer
+from imagelint.index.cache import LayerCache, cache_key
+from imagelint.index.codec import decode_index, encode_index
+from imagelint.index.executor import WORTH_A_POOL, Executor, Job, LocalExecutor
+from imagelint.index.export import read_again, read_exported
+from imagelint.index.filesystem_layer import Listing
+from imagelint.index.model import FILE, CaptureRules, LayerIndex
+from imagelint.index.paths import join
+from imagelint.index.tar_layer import TarPass, read_members
+from imagelint.progress import SILENT, Progress
+from imagelint.text import printable
+
+
+@dataclass(frozen=True)
+class _LayerJob:
+    layer: Layer
+
+    @property
+    def label(self) -> str:
+        return f"layer {expected_digest(self.layer) or 'without a digest'}"
+
+    @property
+    def size(self) -> int | None:
+        return self.layer.size
+
+    @property
+    def cost(self) -> int:
+        return WORTH_A_POOL if self.size is None else self.size
+
+
+@dataclass(frozen=True)
+class IndexJob(_LayerJob):
+    rules: CaptureRules
+
+    def __call__(self, advance: Advance) -> bytes:
+        first = read_layer(self.layer, partial(TarPass, self.rules, {}), advance)
+        # A further pass reports no bytes, but shows that it is alive.
+        again = partial(read_layer, self.layer, advance=lambda _: advance(0))
+        return encode_index(first.completed(self.rules, again))
+
+
+@dataclass(frozen=True)
+class VerifyJob(_LayerJob):
+    @property
+    def cost(self) -> int:
+        return super().cost // 4
+
+    def __call__(self, advance: Advance) -> bytes:
+        verify_layer(self.layer, advance)
+        return b""
+
+
+def index_layers(
+    image: Image,
+    rules: CaptureRules,
+    *,
+    cache: LayerCache | None,
+    jobs: int | None = None,
+    progress: Progress = SILENT,
+    executor: Executor | None = None,
+) -> list[LayerIndex]:
+    """Return one index for each layer, in order. Raises LayerError if any cannot be read or verified."""
+    plan = _Plan(image, rules, cache)
+    try:
+        plan.carry_out(executor or LocalExecutor(jobs), progress)
+    finally:
+        if cache:
+            cache.trim()
+    return [plan.indexes[identity] for identity in plan.identities]
+
+
+def index_tar(data: bytes, rules: CaptureRules) -> LayerIndex:
+    """Index a plain tar that is held in memory."""
+
+    def run(consume: Consumer[TarPass]) -> TarPass:
+        return consume(data[at : at + CHUNK] for at in range(0, len(data), CHUNK))
+
+    try:
+        index = run(partial(TarPass, rules, {})).completed(rules, run)
+    except MalformedLayer as error:
+        raise LayerError(f"the new layer cannot be read: {printable(str(error))}") from None
+    offsets = {
+        join(directory, name): entry.offset
+        for directory, children in index.directories.items()
+        for name, entry in children.items()
+        if entry.kind == FILE and entry.size
+    }
+    contents = read_members(set(offsets.values()), iter([data]))
+    index.contents = {path: contents[offset] for path, offset in offsets.items()}
+    return index
+
+
+class _Plan:
+    """The work that one image still needs, and what to do with each result."""
+
+    def __init__(self, image: Image, rules: CaptureRules, cache: LayerCache | None) -> None:
+        self._image, self._rules, self._cache = image, rules, cache
+        # A layer is known by its digest or, lacking one, by its position.
+        self.identities = [expected_digest(layer) or position for position, layer in enumerate(image.layers)]
+        self.indexes: dict[str | int, LayerIndex] = {}
+        self._jobs: list[tuple[Job, Callable[[bytes], None]]] = []
+        self._exported: dict[str, Layer] = {}
+        self._seen: dict[str | int, set[str | None]] = {}  # the stamps of each layer's copies
+        for identity, layer in zip(self.identities, image.layers, strict=True):
+            if isinstance(layer.content, Filesystem):
+                self._add_filesystem(identity, layer.content)
+            else:
+                self._add_blob(identity, layer, layer.content)
+
+    def _add_filesystem(self, identity: str | int, filesystem: Filesystem) -> None:
+        try:
+            listing = Listing(filesystem, self._rules)
+        except MalformedLayer as error:
+            raise LayerError(f"{self._image.source} cannot be read: {printable(str(error))}") from None
+        self.indexes[identity] = listing.index
+        self._jobs += [(batch, partial(listing.accept, batch)) for batch in listing.batches]
+
+    def _add_blob(self, identity: str | int, layer: Layer, blob: Blob) -> None:
+        stamp = blob.stamp()
+        stamps = self._seen.setdefault(identity, set())
+        if stamp in stamps:
+            return
+        is_first = not stamps
+        stamps.add(stamp)
+        if is_first and not self._load(identity):
+            if self._image.export and isinstance(identity, str):
+                self._exported[identity] = layer
+            else:
+                self._jobs.append((IndexJob(layer, self._rules), partial(self._indexed, identity, stamp)))
+        elif stamp and not (self._cache and self._cache.get(cache_key("stamp", identity, stamp))):
+            # The index is right for the digest, but nothing says yet that these bytes have that digest.
+            self._jobs.append((VerifyJob(layer), lambda _: self._verified(identity, stamp)))
+
+    def _load(self, identity: str | int) -> bool:
+        if self._cache and isinstance(identity, str):
+            data = self._cache.get(cache_key("index", identity, self._rules))
+            if data is not None:
+                self.indexes[identity] = decode_index(data)
+        return identity in self.indexes
+
+    def _indexed(self, identity: str | int, stamp: str | None, data: bytes) -> None:
+        if self._cache and isinstance(identity, str):
+            self._cache.put(cache_key("index", identity, self._rules), data)
+            self._verified(identity, stamp)
+        self.indexes[identity] = decode_index(data)
+
+    def _verified(self, identity: str | int, stamp: str | None) -> None:
+        if self._cache and stamp:
+            self._cache.put(cache_key("stamp", identity, stamp), b"verified")
+
+    def carry_out(self, executor: Executor, progress: Progress) -> None:
+        if self._exported:
+            progress.begin("Reading layers")
+            self._read_export(progress.advance)
+        if self._jobs:
+            jobs = [job for job, _ in self._jobs]
+            sizes = [job.size for job in jobs]
+            only_verifying = all(isinstance(job, VerifyJob) for job in jobs)
+            total = None if None in sizes else sum(filter(None, sizes))
+            progress.begin("Verifying layers" if only_verifying else "Reading layers", total)
+            with closing(executor.run(jobs, progress.advance)) as results:
+                for position, result in results:
+                    self._jobs[position][1](result)
+
+    def _read_export(self, advance: Advance) -> None:
+        unfinished = []
+        consume = partial(TarPass, self._rules, {})
+        for digest, first in read_exported(self._image, self._exported, consume, advance):
+            if first.complete:
+                self._indexed(digest, None, encode_index(first.index))
+            else:
+                unfinished.append((digest, first))
+        for digest, first in unfinished:
+            again: Callable[[Consumer[TarPass]], TarPass]
+            again = partial(read_again, self._image, self._exported[digest], advance)
+            self._indexed(digest, None, encode_index(first.completed(self._rules, again)))

@@ -1,0 +1,38 @@
+"""The main loop of a worker process. Its parent is imagelint.index.executor."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import traceback
+from functools import partial
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # stray output must not reach the parent's pipe
+    sys.setswitchinterval(0.0005)  # the inflating thread waits this long for the GIL after each chunk
+
+    def reply(kind: str, value: object) -> None:
+        try:
+            replies.write(pickle.dumps((kind, value)))
+            replies.flush()
+        except OSError:
+            os._exit(1)  # the parent is gone
+
+    while True:
+        try:
+            request = pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):
+            os._exit(0)
+        try:
+            job = pickle.loads(request)
+        except (AttributeError, ImportError):  # of a class that only the parent's main module has
+            reply("declined", None)
+            continue
+        try:
+            reply("result", job(partial(reply, "advance")))
+        except Exception as error:
+            error.add_note(traceback.format_exc())
+            reply("error", error)
