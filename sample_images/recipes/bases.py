@@ -20,11 +20,11 @@ def hpc(stage: Stage) -> None:
 
 def glibc_2_41(stage: Stage) -> None:
     # base-files brings the /lib and /lib64 links.
-    debian(stage, "libc6 base-files", suite="trixie", variant="extract")
+    debian(stage, "libc6 libc-bin base-files", suite="trixie", variant="extract")
 
 
 def arm64(stage: Stage) -> None:
-    debian(stage, "libc6 ibverbs-utils", variant="extract", arch="arm64")
+    debian(stage, "libc6 libc-bin ibverbs-utils", variant="extract", arch="arm64")
     stage.cmd("ibv_devinfo")
 
 
