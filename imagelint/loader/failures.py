@@ -41,7 +41,12 @@ def missing_symbols(
     requester: Loaded, elf: Elf, unmet: Sequence[Unmet], program: str | None, is_musl: bool
 ) -> Failure:
     causes = {name: cause for cause in unmet for name in cause.names}
-    symbols = tuple(sorted(causes, key=lambda name: (elf.import_rank(name), name)))
+
+    def rank(name: bytes) -> tuple[bool, int, bytes]:
+        # musl relocates call slots first, and glibc last.
+        return is_musl and not causes[name].group.lazy, elf.import_rank(name), name
+
+    symbols = tuple(sorted(causes, key=rank))
     group, _, miss = causes[symbols[0]]
     symbol, where = decode(symbols[0]), requester.opened_as
     if is_musl:

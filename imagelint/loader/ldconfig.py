@@ -230,6 +230,8 @@ class _Run:
             return native.cache_flags[0] if entry.unreadable else 0
         if elf.type != ET_DYN or elf.little_endian != native.little_endian or not elf.dynamic:
             return 0
+        if elf.truncated and elf.soname is None:  # cut before its dynamic segment
+            return 0
         if native.machine in (EM_X86_64, EM_386):
             if elf.machine not in (EM_X86_64, EM_386):
                 return 0

@@ -31,6 +31,11 @@ def is_musl_loader(name: str, node: Node) -> bool:
     return split(name)[1].startswith("ld-musl-") or real_name.startswith(("ld-musl-", "libc.musl-"))
 
 
+def _is_libc(elf: Elf) -> bool:
+    named_so = elf.soname is None or elf.soname.startswith(("libc.", "ld-musl-"))
+    return named_so and elf.defines(b"__libc_start_main") and elf.defines(b"stdin")
+
+
 def _split(text: str) -> Directories:
     return tuple(re.findall("[^:\n]+", text))
 
@@ -99,7 +104,7 @@ class Musl(Linker):
     def accept(self, request: str, path: str, node: Node, via: Via, directories: Directories) -> Found:
         # A second C library is never mapped, whatever it is called.
         elf = node.entry.elf
-        if node.entry is self.interpreter.inode or (elf and (elf.soname or "").startswith("libc.")):
+        if node.entry is self.interpreter.inode or (elf and _is_libc(elf)):
             return self.interpreter
         return super().accept(request, path, node, via, directories)
 
