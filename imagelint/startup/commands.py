@@ -185,7 +185,10 @@ def change_directory(state: State, target: Word, physical: bool = False) -> Stat
     path = (state.tree.directory(path) if physical else None) or posixpath.normpath(path)
     doubt = max(target.doubt, 0 if target.text.startswith("/") else state.get("PWD").doubt)
     state.set("PWD", Word(path, doubt))
-    return True if not doubt and state.tree.directory(path) else None
+    if not doubt and state.tree.directory(path):
+        return True
+    state.excused = True  # the host may mount it
+    return None
 
 
 def declare(shell: Shell, command: str, words: Sequence[str]) -> Status:

@@ -98,7 +98,8 @@ class Launch:
     def _fail(self, name: str, reason: str) -> None:
         state = self.state
         depends_on = state.get("PWD" if "/" in name else "PATH")
-        if state.excused or (depends_on.doubt and not name.startswith("/")):
+        expected = absolute(name, state.cwd) in state.tested
+        if state.excused or expected or (depends_on.doubt and not name.startswith("/")):
             state.note(f"runs {name}, which cannot run unless an earlier step provides it")
         else:
             self.missing.append(Missing(name, self._wanted_by, reason))

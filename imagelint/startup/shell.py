@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 MAX_SCRIPT = 1024 * 1024
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(\+?)=(.*)", re.DOTALL | re.ASCII)
+_WRITES_FILE = re.compile(rb"(<<[^>\n]*)?>>?(?![>&]| */dev/)")
 _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
 
 
@@ -182,7 +183,7 @@ class Shell:
     def _list(self, left: Node, both: bool, right: Node, last: bool) -> Status:
         status = self._run(left)
         if status is None and both and last:
-            status = True  # otherwise the script ends in failure, and nothing starts
+            status = self.state.excused = True  # otherwise the script ends in failure, and nothing starts
 
         def go_on() -> Status:
             self.status = both
@@ -261,6 +262,7 @@ class Shell:
 
     def _redirected(self, parts: Sequence[Node], last: bool) -> Status:
         body, output = parts[0], self.state.variables.get(OUTPUT)
+        self.state.excused |= any(_WRITES_FILE.match(self.script.source, part.start_byte) for part in parts)
         if body.type.endswith("_redirect"):
             return None
         # The grammar files what follows a redirection under it: more arguments, or the rest of a list.
