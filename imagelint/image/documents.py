@@ -115,6 +115,10 @@ def shaped(document: Any, shape: type[T], what: str) -> T:
         raise SourceError(f"{what} is malformed: {error}") from None
 
 
+def parse_config(data: bytes) -> Config:
+    return shaped(parse(data, "the configuration"), Config, "the configuration")
+
+
 def encode(document: Any) -> bytes:
     return json.dumps(document, separators=(",", ":")).encode()
 
@@ -163,6 +167,7 @@ class Resolver:
         manifest = shaped(self._document(entry), _Manifest, f"manifest {entry.digest}")
         if manifest.config.media_type not in ("", OCI_CONFIG, DOCKER_CONFIG):
             raise SourceError(f"this is a {manifest.config.media_type!a} artifact, not a container image")
+        manifest.config.media_type = manifest.config.media_type or OCI_CONFIG
         return manifest
 
     def _candidates(self, entries: Sequence[Descriptor], depth: int) -> Iterator[_Candidate]:
@@ -178,9 +183,7 @@ class Resolver:
                 yield from self._candidates(index.manifests or (), depth + 1)
             else:
                 config = self._manifest(entry).config
-                yield _Candidate(
-                    shaped(self._document(config), Config, "the configuration").platform(), entry
-                )
+                yield _Candidate(parse_config(self._bytes(config)).platform(), entry)
 
     def platforms(self, entries: Sequence[Descriptor]) -> list[Platform]:
         return [candidate.platform for candidate in self._candidates(entries, 0)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from imagelint.errors import SourceError
 from imagelint.image import digests
@@ -35,6 +35,7 @@ class Reference:
     tag: str | None = None
     digest: str | None = None
     user: str | None = None  # enroot's USER@, which chooses among stored logins
+    enroot: bool = field(default=False, compare=False)  # spelled HOST#NAME
 
     @classmethod
     def parse(cls, text: str) -> Reference:
@@ -67,7 +68,7 @@ class Reference:
             problem = "a digest is sha256: and 64 hexadecimal digits"
         if problem:
             raise SourceError(f"{text[:200]!a} is not an image name: {problem}")
-        return cls(host, path, tag or (None if digest else "latest"), digest or None, user)
+        return cls(host, path, tag or (None if digest else "latest"), digest or None, user, bool(mark))
 
     @property
     def name(self) -> str:

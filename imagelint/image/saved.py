@@ -141,10 +141,7 @@ def _from_docker_list(source: str, store: stores.Store, tag: str | None, wanted:
     raw_config = store.document(entry.config)
     if named := re.search(r"(?:^|[/:])([0-9a-f]{64})(?:\.json)?$", entry.config):
         digests.verified(raw_config, f"sha256:{named[1]}")
-    config = documents.shaped(
-        documents.parse(raw_config, "the configuration"), documents.Config, "the configuration"
-    )
-    diff_ids = iter(config.rootfs.diff_ids or ())
+    diff_ids = iter(documents.parse_config(raw_config).rootfs.diff_ids or ())
     layers = [_docker_layer(store, name, next(diff_ids, None)) for name in entry.layers or ()]
     image = documents.assemble(source, raw_config, layers, wanted)
     return replace(image, name=_docker_name(entry.repo_tags or (), tag))

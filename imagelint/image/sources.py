@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from imagelint.errors import SourceError
 from imagelint.image.model import Image
 from imagelint.image.platforms import Platform
-from imagelint.image.reference import without_login
+from imagelint.image.reference import Reference, without_login
 from imagelint.progress import SILENT, Progress
 from imagelint.text import printable
 
@@ -149,4 +149,37 @@ def _open_name(
     progress: Progress,
     cleanup: ExitStack,
 ) -> Image:
-    raise SourceError("registries and engines cannot be read yet")
+    reference = Reference.parse(name)
+    if kind in ENGINE_KINDS or (kind == "name" and not reference.enroot):
+        image = _from_engine(source, kind, name, wanted, progress, cleanup)
+        if image:
+            return image
+
+    from imagelint.image.registry import open_registry
+
+    return open_registry(source, reference, wanted, insecure, progress)
+
+
+def _from_engine(
+    source: str, kind: str, name: str, wanted: Platform | None, progress: Progress, cleanup: ExitStack
+) -> Image | None:
+    """Open the image in the engine named, or else in one that happens to have it."""
+    from imagelint.image.engine import PROBE_SECONDS, Engine, EngineError, listening_engines
+
+    for engine in [Engine.find(kind)] if kind in ENGINE_KINDS else listening_engines():
+        from imagelint.image.engine_image import open_engine_image, platform_of
+
+        if kind in ENGINE_KINDS:
+            details = engine.inspect(name)
+            if details is None:
+                raise SourceError(f"{engine} has no such image")
+        else:
+            try:
+                details = engine.inspect(name, PROBE_SECONDS)
+            except EngineError as error:
+                progress.say(f"Asking the registry, because {error}")
+                continue
+            if details is None or (wanted and not wanted.runs(platform_of(details))):
+                continue
+        return open_engine_image(source, engine, name, details, wanted, cleanup)
+    return None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from imagelint.errors import LayerError, SourceError
 from imagelint.image import documents, streams
 from imagelint.image.model import Blob, Reader
-from imagelint.progress import Progress
+from imagelint.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from tarfile import TarInfo
@@ -80,22 +80,17 @@ def read_packed(blobs: Iterable[PackedBlob]) -> Iterator[tuple[PackedBlob, Reade
 
 
 @contextmanager
-def _unpacked(path: str, progress: Progress | None = None) -> Iterator[streams.ForwardFile]:
+def _unpacked(path: str, progress: Progress = SILENT) -> Iterator[streams.ForwardFile]:
     with open(path, "rb") as file:
-        plain, errors = streams.decompressor(streams.compression_of(file.peek(_HEAD)), file)
 
-        def inflate() -> Iterator[bytes]:
-            done = 0
-            try:
-                for chunk in streams.chunks(plain):
-                    if progress:
-                        progress.advance(file.tell() - done)
-                        done = file.tell()
-                    yield chunk
-            except errors as error:
-                raise SourceError(f"the compressed archive is cut or damaged: {error}") from None
+        def counted() -> Iterator[bytes]:
+            for chunk in streams.chunks(file):
+                progress.advance(len(chunk))
+                yield chunk
 
-        yield streams.ForwardFile(streams.ChunkReader(inflate()))
+        compression = streams.compression_of(file.peek(_HEAD))
+        plain = streams.inflated(compression, streams.ChunkReader(counted()), "the compressed archive")
+        yield streams.ForwardFile(plain)
 
 
 def _wrong_size(label: str, found: int, expected: int) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+from imagelint.errors import LayerError
 from imagelint.image.model import Reader
 
 CHUNK = 1 << 20
@@ -35,27 +37,37 @@ def compression_of(head: bytes) -> str:
     return "bzip2" if head.startswith(b"BZh") and head[4:10] == b"1AY&SY" else ""
 
 
-def decompressor(compression: str, file: Any) -> tuple[Any, tuple[type[Exception], ...]]:
-    """Return a file of the plain bytes, and the errors that it raises on damage."""
-    import sys
-
+def inflated(compression: str, reader: Reader, what: str) -> Reader:
+    """The plain bytes of a compressed stream. Damage is a LayerError about `what`."""
+    file: Any = ForwardFile(reader)
+    plain: Reader
+    damage: Any = OSError
     if compression == "gzip":
         from isal import igzip, isal_zlib
 
-        return igzip.IGzipFile(fileobj=file, mode="rb"), (OSError, EOFError, isal_zlib.error)  # type: ignore[no-untyped-call]
-    if compression == "zstd":
+        plain, damage = igzip.IGzipFile(fileobj=file, mode="rb"), isal_zlib.error  # type: ignore[no-untyped-call]
+    elif compression == "zstd":
         if sys.version_info >= (3, 14):
             from compression import zstd
         else:
             from backports import zstd
-        return zstd.ZstdFile(file), (OSError, EOFError, zstd.ZstdError)
-    if compression == "xz":
+        plain, damage = zstd.ZstdFile(file), zstd.ZstdError
+    elif compression == "xz":
         import lzma
 
-        return lzma.LZMAFile(file), (OSError, EOFError, lzma.LZMAError)
-    import bz2
+        plain, damage = lzma.LZMAFile(file), lzma.LZMAError  # noqa: SIM115
+    else:
+        import bz2
 
-    return bz2.BZ2File(file), (OSError, EOFError)
+        plain = bz2.BZ2File(file)
+
+    def read() -> Iterator[bytes]:
+        try:
+            yield from chunks(plain)
+        except (OSError, EOFError, damage) as error:
+            raise LayerError(f"{what} is cut or damaged: {error}") from None
+
+    return ChunkReader(read())
 
 
 class ChunkReader:
@@ -88,6 +100,11 @@ class ForwardFile:
         data = read_up_to(self._reader, size)
         self._position += len(data)
         return data
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
     def tell(self) -> int:
         return self._position

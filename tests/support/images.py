@@ -25,6 +25,7 @@ else:
 
 OCI = "application/vnd.oci.image."
 TAG_ANNOTATION = "org.opencontainers.image.ref.name"
+CREATED = "2024-01-01T00:00:00Z"  # Podman 4 cannot list a history without times
 COMPRESSORS = {"gzip": lambda data: gzip.compress(data, 1, mtime=0), "zstd": zstd.compress, None: bytes}
 
 
@@ -115,6 +116,7 @@ def make_config(
     tars, *, env=None, entrypoint=None, cmd=None, workdir=None, history=None, platform="linux/amd64"
 ):
     """`history` has one created_by line for each layer."""
+    lines = history or [f"layer {n + 1}" for n in range(len(tars))]
     settings = {
         "Env": [f"{key}={value}" for key, value in (env or {}).items()],
         "Entrypoint": entrypoint,
@@ -125,7 +127,8 @@ def make_config(
         **dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False)),
         "config": {key: value for key, value in settings.items() if value},
         "rootfs": {"type": "layers", "diff_ids": [sha256(tar) for tar in tars]},
-        "history": [{"created_by": line} for line in history or [f"layer {n + 1}" for n in range(len(tars))]],
+        "created": CREATED,
+        "history": [{"created": CREATED, "created_by": line} for line in lines],
     }
 
 
@@ -218,7 +221,7 @@ def add_layer(base, path, layer, *, env=None, entrypoint=None, created_by="added
             (os.link if same_disk else os.symlink)(source.resolve(), link)
     tar = layer_tar(layer)
     config["rootfs"]["diff_ids"].append(sha256(tar))
-    config.setdefault("history", []).append({"created_by": created_by})
+    config.setdefault("history", []).append({"created": CREATED, "created_by": created_by})
     settings = config.setdefault("config", {})
     merged = dict(item.split("=", 1) for item in settings.get("Env") or ()) | (env or {})
     settings["Env"] = [f"{key}={value}" for key, value in merged.items() if value is not None]
