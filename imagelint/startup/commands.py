@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 CONDA_HOOKS = tuple(f"/etc/profile.d/{name}.sh" for name in CONDAS)  # `activate` stands in for these
 _QUIET = re.compile(r":|true|shopt|trap|umask|ulimit|hash|alias|unalias|complete")
-_OTHER_BUILTINS = re.compile(r"wait|kill|let|jobs|times|bind|disown|enable|history|type|echo|printf|pwd")
+_OTHER_BUILTINS = re.compile(r"wait|kill|jobs|times|bind|disown|enable|history|type|echo|printf|pwd")
 # These cannot put a program where there was none.
 _HARMLESS = re.compile(
     r"awk|basename|cat|chgrp|chown|cut|date|dirname|env|find|getent|grep|head|hostname|id|ldconfig|ls|mkdir"

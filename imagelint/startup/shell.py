@@ -108,7 +108,8 @@ class Shell:
 
     def run_text(self, script: Script, last: bool = False) -> Status:
         self.state.spend(1 + len(script.source) // 128)
-        return self._within(script, script.parse().children, last)
+        root = script.parse()
+        return self._within(script, [root] if root.is_error else root.children, last)
 
     def inline(self, text: str) -> Script:
         return Script(self.state.place[0], text.encode(), self.state.place[1])
@@ -142,7 +143,12 @@ class Shell:
         state, kind, parts = self.state, node.type, statements(node.children)
         broken = any(child.is_error or child.is_missing for child in node.children)
         if node.is_error or broken:
-            state.lose_track("has syntax that was not understood")
+            if line := self.script.first_command(node):
+                self.run_text(line)
+            if b"\r\n" in self.script.source:
+                state.lose_track("has Windows line ends, which break a shell's syntax")
+            else:
+                state.lose_track("has syntax that was not understood")
             raise state.jump("return", None)
         if kind in _SIMPLE:
             return self._simple(
@@ -233,7 +239,10 @@ class Shell:
         state = self.state
         turn = partial(state.catch, "continue", partial(self._run, body))
         for _ in range(100):
-            status = None if keyword == "for" else self._block(condition)
+            if keyword == "for":
+                self.expand.arithmetic(" ".join(self.script.words(condition)))
+                break
+            status = self._block(condition)
             status = negate(status) if keyword == "until" else status
             if status is False:
                 return True
@@ -327,6 +336,9 @@ class Shell:
         state = self.state
         count = next((i for i, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
         prefix, words = words[:count], words[count:]
+        if words and (words[0] == "let" or words[0].startswith("((")):
+            self.expand.arithmetic(" ".join(words))
+            return None
         if words and words[0] in commands.DECLARATIONS:
             return commands.declare(self, words[0], words[1:])
         argv = self.expand.fields(words)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _BLANKED = re.compile(
     rb"""\r | \$\w+ | \$[@*\#?!$-] | \$\{[^{}'"`\n]*\} | [@+]\([\w.|*-]+\)"""
+    rb"""| \$?(?<!for)(?<!for[ ])\(\([^()\n]*\)\)"""
     rb"""| (?<![^\s;&|(])\[(?=\s) | (?<=\s)\](?![^\s;&|)])""",  # "[" is a command like any other
     re.VERBOSE,
 )
@@ -32,6 +33,15 @@ class Script(NamedTuple):
 
     def line(self, node: Node) -> int:
         return self.first_line + node.start_point[0]
+
+    def first_command(self, node: Node) -> Script | None:
+        """Return the first line of a broken statement, if it can stand alone.
+
+        A shell reads no further than it runs, and pip's launchers go on in Python after an `exec`.
+        """
+        first = next((child for child in node.children if child.type != "comment"), node)
+        line = Script(self.path, self.source[first.start_byte :].partition(b"\n")[0], self.line(first))
+        return None if line.parse().has_error else line
 
     def words(self, nodes: Iterable[Node]) -> list[str]:
         """Return words as written. Nodes that touch are one word."""
@@ -66,5 +76,6 @@ def _parse(source: bytes) -> Node:
     for _ in range(3):  # from the inside out
         source = _BLANKED.sub(lambda match: b"." * len(match[0]), source)
     source = source.replace(b" == ", b" != ")  # what follows "==" would be read as a regular expression
+    source = re.sub(rb"\b(for \w+) do\b", rb"\1;do", source)
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
     return parser.parse(source + b"\n").root_node

@@ -80,6 +80,12 @@ class Expander:
     def pattern(self, word: str) -> Word:
         return _joined(self._pieces(word, False), as_pattern=True)
 
+    def arithmetic(self, text: str) -> Word:
+        """Sums are not worked out, so what they assign is not known."""
+        for names in re.findall(r"\b(\w+) *(?:\+\+|--|[-+*/%|&^]?=(?!=))|(?:\+\+|--)(\w+)", text):
+            self.state.set("".join(names), OPAQUE)
+        return OPAQUE
+
     def fields(self, words: Iterable[str]) -> list[Word]:
         found: list[Word] = []
         for word in words:
@@ -145,7 +151,7 @@ class Expander:
                 elif token[-1] == "'":
                     yield Piece(inside, UNKNOWN if token == "$'" and "\\" in inside else KNOWN)
                 else:
-                    output = OPAQUE if inside.startswith("(") else self.substitute(inside)
+                    output = self.arithmetic(inside) if inside.startswith("(") else self.substitute(inside)
                     yield Piece(*output, quoted, not quoted)
             elif token[0] == "$" and token[1:] not in ("", "'"):
                 yield from self._parameter(token[1:], quoted)

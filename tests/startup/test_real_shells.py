@@ -20,19 +20,24 @@ POSIX = [
     'if [ "x$U" != x ]; then export A=1; elif [ \\( a = b \\) -o 1 -lt 2 ]; then export A=2; fi',
     "f() { local A=in; export B=$A; }; export A=out; f; (export C=1); echo | export D=1",
     'set -- -x 1 "$@"; while [ "${1#-}" != "$1" ]; do export A=$2; shift 2; done',
-    'L="a b  c"; for x in $L; do [ $x = b ] && continue; export A=$A$x; done; IFS=:; L=1:2; for x in $L; do export B=$x; break; done',
+    'L="a b  c"; for x in $L; do [ $x = b ] && continue; export A=$A$x; done',
+    "IFS=:; L=1:2; for x in $L; do export B=$x; break; done",
     "cat >/dev/null <<EOF\nexport A=1\nEOF\nexport B=1 \\\n  C=2 # export D=3\ncd parts",
     'eval "export A=1"; N=B; export "$N"=2; export "C=3 4"; f() { export E=$D; }; D=5 f',
     'A=1 exec env -u B C=2 nohup nice -n 1 timeout 9 "$@"',
     '"$@"; exit',
-    "false && export A=1 || export B=2; ! false && { export C=3; }; command -v env >/dev/null 2>&1 && export D=4",
+    "false && export A=1 || export B=2; ! false && { export C=3; }",
+    "for x do export A=$x; done; command -v env >/dev/null 2>&1 && export D=4",
 ]
 BASH = [
     "A=/a; A+=:/b; declare -x A B=1; export -n B; export C=${A//a/z} D=${A:1:3}; N=A; export E=${!N}",
     'source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/parts/1.sh"',
     '[[ $- != *i* && ( -n $U || "a b" == a* ) ]] && export A=1; [ a == a ] && export B=2',
-    'shopt -s extglob\ndeclare -a P=( "$PWD/parts"/*@(.txt|.sh) )\nfor f in "${P[@]}"; do case $f in *.sh) . "$f";; esac; done',
-    'P=(a "b c"\n # note\n d); P+=(e); export A="${P[*]}" B=${#P[@]} C=${P[1]}; function f { export D=${FUNCNAME[0]}; }; f',
+    'shopt -s extglob\ndeclare -a P=( "$PWD/parts"/*@(.txt|.sh) )\n'
+    'for f in "${P[@]}"; do case $f in *.sh) . "$f";; esac; done',
+    'P=(a "b c"\n # note\n d); P+=(e); export A="${P[*]}" B=${#P[@]} C=${P[1]}',
+    "i=0; while [ $i -lt 3 ]; do ((i++)); done; for ((j=0; j<2; j++)); do :; done; export A=1",
+    "function f { export D=${FUNCNAME[0]}; }; f",
 ]
 
 
@@ -60,6 +65,17 @@ def test_command_line(site, argv):
     site.write("sub/plain", 'export PLAIN=1\nexec "$@"')
     hook = site.write("hook", 'export HOOK=x$HOOK\n[ -z "$PS1" ] && return\nexport INTERACTIVE=1')
     site.agree(*argv, BASH_ENV=hook)
+
+
+@pytest.mark.parametrize("python", ["import sys\nif x:\n    sys.exit(main())\n", "x = {'a': (\n"])
+def test_launcher_that_goes_on_in_python(site, python):
+    site.agree(site.write("entry", f"#!/bin/sh\n'''exec' env A=1 \"$@\"\n' '''\n{python}"))
+
+
+def test_crlf_that_breaks_the_syntax_is_named(site):
+    script = site.write("entry", "if true; then\r\n  export A=1\r\nfi\r\n")
+    assert b"syntax error" in site.run("bash", script).stderr
+    assert "Windows line ends" in site.follow("bash", script).unfollowed[0][1]
 
 
 def test_venv(site):
@@ -147,10 +163,11 @@ def test_a_missing_program_is_missing_on_every_host(site, body):
         assert outcomes == {127 if found.missing else 0}
 
 
-FRAGMENTS = (
-    "if then elif else fi for in do done while case esac ;; ; & && || | ( ) { } [ ] [[ ]] \" ' ` $( ${ $(( \\ \n \r "
-    "A= A=( $A $@ # % / : * ! < > << f() f . exec env export local set shift cd eval -c -- - sh é \0"
-).split(" ")
+SYNTAX = (
+    "if then elif else fi for in do done while case esac ;; ; & && || | ( ) { } [ ] [[ ]] \" ' ` $( ${ $(( "
+    "\\ \n \r A= A=( $A $@ # % / : * ! < > << f() f . exec env export local set shift cd eval -c -- - sh é \0"
+)
+FRAGMENTS = SYNTAX.split(" ")
 
 
 @settings(SEEDED, max_examples=300)
