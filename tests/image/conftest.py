@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,6 +94,21 @@ def docker_config():
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
     monkeypatch.setattr(transport, "PATIENCE", transport.Patience(first_pause=0.001))
+
+
+@pytest.fixture(autouse=True)
+def _only_loopback(monkeypatch):
+    """A bare name that an engine lacks means Docker Hub, which a failing test must not reach."""
+
+    def look_up(host, *rest, real=socket.getaddrinfo, **options):
+        if not transport.is_loopback(host):
+            pytest.fail(f"the test tried to reach {host}")
+        return real(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
 
 
 class Recorder(Progress):

@@ -94,7 +94,12 @@ def test_docker_runs_the_result(docker, tmp_path, compression, to):
     assert fix(layout, "docker:" if to == "docker" else f"{to}:{tmp_path}/out.tar").endswith(f" {name}:fixed")
     if to != "docker":
         docker.docker("load", "-i", tmp_path / "out.tar")
-    assert docker.docker("run", "--rm", "--network=none", f"{name}:fixed", check=False).returncode == 7
+    assert (
+        docker.docker(
+            "run", "--pull=never", "--rm", "--network=none", f"{name}:fixed", check=False
+        ).returncode
+        == 7
+    )
     assert "fix" in docker.docker("history", f"{name}:fixed").stdout
 
 
@@ -110,6 +115,12 @@ def test_an_engine_is_not_sent_the_layers_it_has(sources, docker, progress, samp
     assert fix(sources["engine"], "docker:", progress=progress).endswith(" base:1-fixed")
     assert progress.done < 5000
     check_fixed("base:1-fixed", sample)
+
+
+def test_an_engine_that_refuses_the_image(docker, tmp_path):
+    layout = images.write_layout(tmp_path, [b"no tar" * 200])
+    with pytest.raises(DestinationError, match="refused the image"):
+        fix(layout, "docker:refused:1")
 
 
 def test_output_is_reproducible(sample, tmp_path, monkeypatch):

@@ -37,10 +37,11 @@ def test_podman(podman, sample):
     sample.check("podman:sample:1")
 
 
-def test_an_image_whose_history_the_engine_cannot_list(docker, tmp_path):
-    docker.load(write_layout(tmp_path, [{"a": "b"}], history=["one", "excess"]), "odd:1")
-    with open_image("odd:1") as image:
-        assert [layer.created_by for layer in image.layers] == [""]
+def test_an_image_whose_history_the_engine_cannot_list(podman, tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.support.images.CREATED", None)
+    podman.load(write_layout(tmp_path, [{"a": "b"}]), "timeless:1")
+    with open_image("podman:timeless:1") as image:
+        assert [stored_bytes(layer) for layer in image.layers] == [layer_tar({"a": "b"})]
 
 
 def test_real_docker_save(docker, loaded, sample, tmp_path):

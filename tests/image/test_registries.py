@@ -163,9 +163,6 @@ def through_proxy(monkeypatch):
     """Sends every request for a remote name to a proxy of the test's own."""
 
     def use(host):
-        for name in list(os.environ):
-            if name.lower().endswith("_proxy"):
-                monkeypatch.delenv(name)
         monkeypatch.setenv("ALL_PROXY", f"http://{host}")
         transport._client.cache_clear()
 

@@ -121,6 +121,7 @@ class Engine:
     def load(self, layout, name):
         """Copy an OCI layout in with skopeo."""
         skopeo("copy", "-q", "--dest-daemon-host", self.url, f"oci:{layout}", f"docker-daemon:{name}")
+        self.docker("image", "inspect", name)  # skopeo succeeds even where the engine refuses the image
         return name
 
 
