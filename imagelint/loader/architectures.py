@@ -26,6 +26,10 @@ class Architecture(NamedTuple):
     optional_tls: bool = False  # ordinary thread-local blocks take static space while there is some
     signed_char: bool = False
 
+    @property
+    def musl_interpreter(self) -> str:
+        return f"/lib/ld-musl-{self.musl_name}.so.1"
+
     def matches(self, elf: Elf) -> bool:
         return (elf.machine, elf.bits, elf.little_endian) == self[:3]
 

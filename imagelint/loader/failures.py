@@ -38,8 +38,9 @@ def unannounced_relr(loaded: Loaded, program: str | None) -> Failure:
 
 
 def missing_symbols(
-    requester: Loaded, elf: Elf, unmet: Sequence[Unmet], program: str | None, is_musl: bool
+    requester: Loaded, elf: Elf, unmet: Sequence[Unmet], program: str | None, glibc: tuple[int, int] | None
 ) -> Failure:
+    is_musl = glibc is None
     causes = {name: cause for cause in unmet for name in cause.names}
 
     def rank(name: bytes) -> tuple[bool, int, bytes]:
@@ -54,7 +55,8 @@ def missing_symbols(
     elif miss is Miss.UNVERSIONED_FILE:
         message = f"{_ASSERTION}: dl-lookup.c"
     elif miss is Miss.NOT_IN_FILE:
-        text = f"symbol {symbol} version {group.version} not defined in file {group.file}"
+        comma = "," if glibc and glibc < (2, 27) else ""
+        text = f"symbol {symbol}{comma} version {group.version} not defined in file {group.file}"
         message = _fatal(f"{where}: {text} with link time reference", program, "relocation error")
     else:
         version = f", version {group.version}" if group.version else ""

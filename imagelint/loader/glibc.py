@@ -55,6 +55,21 @@ def glibc_version(tree: Tree, loader: Node, directories: Directories) -> tuple[i
     return NEWEST
 
 
+def has_hwcaps(version: tuple[int, int], directories: Directories) -> bool:
+    return version >= (2, 33) or _is_enterprise_linux_8(version, directories)
+
+
+def legacy_bits(architecture: Architecture, version: tuple[int, int]) -> dict[str, int]:
+    """Return the legacy subdirectories that a release knows, each with its bit in the cache."""
+    newer = ("x86_64", "avx512_1", "haswell", "xeon_phi") if version < (2, 26) else ()
+    return {"tls": TLS_HWCAP} | {name: bit for name, bit in architecture.legacy_bits if name not in newer}
+
+
+def _is_enterprise_linux_8(version: tuple[int, int], directories: Directories) -> bool:
+    """Its 2.28 has later features backported. Debian's, the other one in use, has another layout."""
+    return version == (2, 28) and "/lib64" in directories
+
+
 def tunable(settings: Settings, name: str, default: int) -> int:
     values = re.findall(
         rf"(?:^|:){re.escape(name)}=(0[xX][0-9a-fA-F]{{1,16}}|0|[1-9][0-9]{{0,18}})(?=:|\Z)",
@@ -85,14 +100,14 @@ class Glibc(Linker):
         library_directory = split(self.system_directories[0])[1]
         self._lib = f"lib/{library_directory}" if "-linux-" in library_directory else library_directory
 
-        self._hwcaps = architecture.hwcaps if self.version >= (2, 33) else ()
+        self._hwcaps = architecture.hwcaps if has_hwcaps(self.version, self.system_directories) else ()
         if architecture.machine == EM_X86_64:
             self._hwcaps = tuple(name for name in self._hwcaps if int(name[-1]) <= settings.x86_64_level)
-        legacy = ("tls", self._platform, *architecture.capabilities)
-        bits = dict(architecture.legacy_bits)
+        bits = legacy_bits(architecture, self.version)
+        legacy = ("tls", self._platform, *(name for name in architecture.capabilities if name in bits))
         self._legacy_bits = 0
         if self.version < (2, 40):
-            self._legacy_bits = TLS_HWCAP | sum(bits.get(name, 0) for name in set(legacy))
+            self._legacy_bits = sum(bits.get(name, 0) for name in set(legacy))
         if self.version >= (2, 37):
             legacy = ()
         subsets = (compress(legacy, chosen) for chosen in product((True, False), repeat=len(legacy)))
@@ -194,12 +209,15 @@ class Glibc(Linker):
             )
             return Refusal(Fault.UNLOADABLE, f"ELF load command {what}")
         if elf.type == ET_EXEC:
-            return Refusal(Fault.UNLOADABLE, "cannot dynamically load executable")
+            subject = opened_as if self.version < (2, 28) else None
+            return Refusal(Fault.UNLOADABLE, "cannot dynamically load executable", subject=subject)
         if elf.truncated:
             return truncation(opened_as)
         if not elf.dynamic and not entry.unreadable:
             return Refusal(Fault.UNLOADABLE, "object file has no dynamic section")
-        if elf.pie and self.version >= (2, 30):
+        if elf.pie and (
+            self.version >= (2, 30) or _is_enterprise_linux_8(self.version, self.system_directories)
+        ):
             return Refusal(Fault.UNLOADABLE, "cannot dynamically load position-independent executable")
         return None
 

@@ -26,6 +26,7 @@ _NAMED_HWCAP = 1 << 62  # the low half is then an index into the hwcaps names
 _ISA_LEVEL = 0x3FF << 32
 _MAX_STRING = 4096  # PATH_MAX
 
+_ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])")
 _DIGITS = re.compile("0*([0-9]+)")
 
 
@@ -39,9 +40,9 @@ class CacheEntry(NamedTuple):
 
 def name_order(name: str, signed_char: bool = False) -> str:
     """Return a key that sorts as glibc compares names: digit runs by value, and above other characters."""
-    if not name.isascii():
+    if not name.isascii() or "\\" in name:
         prefix = "\0" if signed_char else ""
-        name = "".join(prefix + chr(byte) if byte > 127 else chr(byte) for byte in name.encode())
+        name = "".join(prefix + chr(byte) if byte > 127 else chr(byte) for byte in _encode(name))
     parts = _DIGITS.split(name)
     parts[1::2] = [chr(256 + len(digits)) + digits for digits in parts[1::2]]
     return "".join(parts) + "\1"
@@ -91,7 +92,7 @@ class LdCache:
         def offset_of(text: str) -> int:
             if text not in offsets:
                 offsets[text] = strings_start + len(strings)
-                strings.extend(text.encode() + b"\0")
+                strings.extend(_encode(text) + b"\0")
             return offsets[text]
 
         subdirectories = sorted({entry.hwcaps for entry in self.entries if entry.hwcaps is not None})
@@ -115,6 +116,11 @@ class LdCache:
             order + _HEADER, _NEW_MAGIC, len(self.entries), len(strings), byte_order, extension_start
         )
         return b"".join((header, table, strings, extension))
+
+
+def _encode(text: str) -> bytes:
+    """Undo `decode`, so that a name which is not UTF-8 still leads to its file."""
+    return _ESCAPED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), text.encode(errors="surrogateescape"))
 
 
 def _string(data: bytes, offset: int) -> str | None:

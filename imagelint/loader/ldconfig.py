@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from imagelint.elf.facts import ET_DYN, Elf
 from imagelint.index.model import FILE, SYMLINK, Entry, LayerIndex
-from imagelint.loader.architectures import ARCHITECTURES, EM_386, EM_X86_64, TLS_HWCAP, architecture_of
-from imagelint.loader.glibc import NEWEST, default_directories, glibc_version
+from imagelint.loader.architectures import ARCHITECTURES, EM_386, EM_X86_64, architecture_of
+from imagelint.loader.glibc import NEWEST, default_directories, glibc_version, has_hwcaps, legacy_bits
 from imagelint.loader.ldcache import CacheEntry, LdCache, name_order
 from imagelint.rootfs.tree import Tree, join, split
 from imagelint.text import decode
@@ -65,7 +65,6 @@ class _Run:
         self.tree = tree
         self.result = LdconfigResult()
         self.seen: set[str] = set()
-        self.included: set[str] = set()
 
         installed = [
             (architecture, node)
@@ -79,13 +78,12 @@ class _Run:
         self.architecture, loader = installed[0] if installed else (ARCHITECTURES[0], None)
         self.system = default_directories(tree, self.architecture, loader.entry.elf if loader else None)
         self.version = glibc_version(tree, loader, self.system) if loader else NEWEST
-        legacy = {"tls": TLS_HWCAP, **dict(self.architecture.legacy_bits)}
-        self.legacy_bits = legacy if self.version < (2, 37) else {}
+        self.legacy_bits = legacy_bits(self.architecture, self.version) if self.version < (2, 37) else {}
 
     def run(self, first: Sequence[str]) -> LdconfigResult:
         for path in first:
             self.add(path, None)
-        self.read_conf(CONF_PATH)
+        self.read_conf()
         for path in self.built_in():
             self.add(path, None)
         entries: list[CacheEntry] = []
@@ -112,20 +110,28 @@ class _Run:
             else:
                 yield path
 
-    def read_conf(self, path: str) -> None:
-        # Reading a file twice adds nothing, and files may include each other.
-        node = self.tree.file(path)
-        if node is None or node.path in self.included:
-            return
-        self.included.add(node.path)
-        for line in decode(self.tree.read([path]).get(path, b"")).split("\n"):
-            line = line.partition("#")[0].lstrip(_SPACE)
-            if line.startswith(("include ", "include\t")):
-                for pattern in re.findall("[^ \t]+", line[8:]):
-                    for match in self.glob(pattern if pattern[0] == "/" else join(split(path)[0], pattern)):
-                        self.read_conf(match)
+    def read_conf(self) -> None:
+        seen: set[str] = set()  # reading a file twice adds nothing, and files may include each other
+        stack = [self.include(CONF_PATH, "/", seen)]
+        while stack:
+            line, path = next(stack[-1], (None, ""))
+            if line is None:
+                stack.pop()
+            elif line.startswith(("include ", "include\t")):
+                patterns = re.findall("[^ \t]+", line[8:])
+                stack += [self.include(pattern, split(path)[0], seen) for pattern in reversed(patterns)]
             elif not line.lower().startswith(("hwcap ", "hwcap\t")):
                 self.add(line, path)
+
+    def include(self, pattern: str, directory: str, seen: set[str]) -> Iterator[tuple[str, str]]:
+        """Yield the lines of the matching files, without comments, each with its file."""
+        paths = self.glob(pattern if pattern.startswith("/") else join(directory, pattern))
+        contents = self.tree.read(paths)
+        for path in paths:
+            if (node := self.tree.file(path)) and node.path not in seen:
+                seen.add(node.path)
+                for line in decode(contents.get(path, b"")).split("\n"):
+                    yield line.partition("#")[0].lstrip(_SPACE), path
 
     def glob(self, pattern: str) -> list[str]:
         paths = [""]
@@ -146,7 +152,7 @@ class _Run:
         if self.version < (2, 37):
             line = line.partition("=")[0]  # the library type, from the days of libc5
         path = line.rstrip(_SPACE).rstrip("/")
-        if path and self.add_one(Directory(path, source)) and self.version >= (2, 33):
+        if path and self.add_one(Directory(path, source)) and has_hwcaps(self.version, self.system):
             for name in sorted(self.tree.children(_rooted(f"{path}/glibc-hwcaps"))):
                 if name[0] != "." and ":" not in name:
                     self.add_one(Directory(f"{path}/glibc-hwcaps/{name}", source, name))

@@ -12,7 +12,7 @@ from imagelint.loader.glibc import PRELOAD_PATH, Glibc
 from imagelint.loader.ldcache import CACHE_PATH, LdCache
 from imagelint.loader.linker import Linker, truncation
 from imagelint.loader.model import Failure, Fault, Loaded, Settings, Via
-from imagelint.loader.musl import Musl, is_musl_loader
+from imagelint.loader.musl import GCOMPAT, Musl, is_gcompat_stub, is_musl_loader
 from imagelint.loader.process import DynamicProcess, Process
 from imagelint.loader.symbols import Binder
 from imagelint.rootfs.tree import Node, Tree, join
@@ -77,7 +77,7 @@ class Loader:
         """Return a process with only the loader and libc that a shared object was built for."""
         architecture = architecture_of(like)
         glibc = architecture.interpreter, "libc.so.6"
-        musl = f"/lib/ld-musl-{architecture.musl_name}.so.1", "libc.so"
+        musl = architecture.musl_interpreter, "libc.so"
         choices = [glibc, musl]
         if any(name == "libc.so" or name.startswith("libc.musl-") for name in like.needed):
             choices = [musl]
@@ -105,17 +105,21 @@ class Loader:
         """Return the loader at a path, or why the kernel would not run it."""
         key = name, program.machine, program.bits, program.little_endian
         if key not in self._linkers:
-            architecture = architecture_of(program)
-            node = self.tree.resolve(self._absolute(name))
-            if node is None:
-                self._linkers[key] = "no such file or directory"
-            elif reason := _exec_error(node, architecture):
-                self._linkers[key] = reason
-            elif is_musl_loader(name, node):
-                self._linkers[key] = Musl(self.tree, self.settings, architecture, name, node)
-            else:
-                self._linkers[key] = Glibc(self.tree, self.settings, architecture, name, node, self.cache)
+            self._linkers[key] = self._new_linker(name, architecture_of(program))
         return self._linkers[key]
+
+    def _new_linker(self, name: str, architecture: Architecture) -> Linker | str:
+        tree, settings = self.tree, self.settings
+        node = tree.resolve(self._absolute(name))
+        if node is None:
+            return "no such file or directory"
+        if reason := _exec_error(node, architecture):
+            return reason
+        if is_musl_loader(name, node):
+            return Musl(tree, settings, architecture, name, node)
+        if is_gcompat_stub(tree, node) and (musl := tree.file(architecture.musl_interpreter)):
+            return Musl(tree, settings, architecture, architecture.musl_interpreter, musl, GCOMPAT)
+        return Glibc(tree, settings, architecture, name, node, self.cache)
 
 
 def _exec_error(interpreter: Node, architecture: Architecture) -> str | None:

@@ -13,6 +13,8 @@ from imagelint.loader.linker import ABSENT, Directories, Found, Linker, Paths, R
 from imagelint.loader.model import Fault, Loaded, Settings, Via
 from imagelint.rootfs.tree import Node, Tree, split
 
+GCOMPAT = "/lib/libgcompat.so.0"
+
 _DEFAULT_PATH = "/lib:/usr/local/lib:/usr/lib"
 _OWN_NAMES = ("libc.", "libpthread.", "librt.", "libm.", "libdl.", "libutil.", "libxnet.")
 _ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
@@ -31,6 +33,12 @@ def is_musl_loader(name: str, node: Node) -> bool:
     return split(name)[1].startswith("ld-musl-") or real_name.startswith(("ld-musl-", "libc.musl-"))
 
 
+def is_gcompat_stub(tree: Tree, node: Node) -> bool:
+    """Alpine's stand-in for glibc's loader runs the program again under musl, with its library preloaded."""
+    elf = node.entry.elf
+    return bool(elf and not elf.default_dirs and not elf.glibc_version and tree.file(GCOMPAT))
+
+
 def _is_libc(elf: Elf) -> bool:
     named_so = elf.soname is None or elf.soname.startswith(("libc.", "ld-musl-"))
     return named_so and elf.defines(b"__libc_start_main") and elf.defines(b"stdin")
@@ -44,9 +52,16 @@ class Musl(Linker):
     is_musl = True
 
     def __init__(
-        self, tree: Tree, settings: Settings, architecture: Architecture, name: str, node: Node
+        self,
+        tree: Tree,
+        settings: Settings,
+        architecture: Architecture,
+        name: str,
+        node: Node,
+        shim: str = "",
     ) -> None:
         super().__init__(tree, settings, architecture, name, node)
+        self._shim = shim  # a preload that takes the place of LD_PRELOAD
         prefix = name.rsplit("/", 2)[0] if name.startswith("/") else ""
         listed = self.read(f"{prefix}/etc/ld-musl-{architecture.musl_name}.path")
         self.system_directories = _split(_DEFAULT_PATH if listed is None else listed)
@@ -55,7 +70,7 @@ class Musl(Linker):
         return name.startswith(_OWN_NAMES) or super().is_interpreter(name)
 
     def preloads(self) -> Sequence[tuple[str, str]]:
-        names = re.findall(r"[^\s:]+", self.settings.env.get("LD_PRELOAD", ""), re.ASCII)
+        names = re.findall(r"[^\s:]+", self._shim or self.settings.env.get("LD_PRELOAD", ""), re.ASCII)
         return [(name, "LD_PRELOAD") for name in names]
 
     def origin_of(self, opened_as: str) -> str:

@@ -8,7 +8,7 @@ from imagelint.elf.facts import Elf
 from imagelint.loader import failures
 from imagelint.loader.linker import Linker
 from imagelint.loader.model import Failure, Loaded
-from imagelint.loader.scope import Scope, dependencies_first
+from imagelint.loader.scope import Scope, dependencies_first, dependencies_first_by_moves
 from imagelint.loader.symbols import Binder, Unmet, Verdict, lacks_version
 from imagelint.loader.tls import StaticTls
 
@@ -59,7 +59,10 @@ class Relocation:
         root = self._scope.root
         if self._linker.is_musl:
             return mapped if root else [*mapped[1:], mapped[0]]
-        return dependencies_first(self._scope.local if root else mapped, root or self._program)
+        objects = self._scope.local if root else mapped
+        if self._linker.version and self._linker.version < (2, 35):
+            return dependencies_first_by_moves(objects, root or self._program)
+        return dependencies_first(objects, root or self._program)
 
     def _check_versions(
         self, loaded: Loaded, elf: Elf, verdict: Verdict, names: Mapping[str, Loaded]
@@ -83,17 +86,20 @@ class Relocation:
     def _relocate(self, loaded: Loaded, unmet: list[Unmet], lazy: bool) -> Failure | None:
         elf, is_musl = loaded.elf, self._linker.is_musl
         assert elf
-        lazy = lazy and not elf.bind_now
-        # musl puts off data references too. It refuses absolute ones, but the facts do not tell them apart.
-        fatal = not lazy or (not is_musl and not all(cause.group.lazy for cause in unmet))
-        if unmet and fatal:
-            eager = [cause for cause in unmet if not (lazy and cause.group.lazy)]
-            return failures.missing_symbols(loaded, elf, eager, self._speaker, is_musl)
+        fatal = unmet
+        if lazy and not elf.bind_now:
+            # musl puts off data references too. It refuses absolute ones, which the facts do not tell apart.
+            fatal = [] if is_musl else [cause for cause in unmet if not cause.group.lazy]
+        # Linkers put TLS relocations ahead of those for symbols, but musl starts with the call slots.
+        calls_first = is_musl and any(cause.group.lazy for cause in fatal)
+        if self._startup and not calls_first and (failure := self._place_tls(loaded, elf)):
+            return failure
+        if fatal:
+            return failures.missing_symbols(loaded, elf, fatal, self._speaker, self._linker.version)
         if unmet:
-            self.deferred.append(
-                failures.missing_symbols(loaded, elf, unmet, self._program.opened_as, is_musl)
-            )
-        return self._place_tls(loaded, elf) if self._startup else None
+            program = self._program.opened_as
+            self.deferred.append(failures.missing_symbols(loaded, elf, unmet, program, self._linker.version))
+        return None
 
     def _uses_static_tls(self, elf: Elf) -> bool:
         optional = elf.tls_size > 0 and self._linker.architecture.optional_tls

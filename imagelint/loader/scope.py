@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from imagelint.loader.model import Loaded
+
+_MAX_MOVED = 200  # the older sort takes cubic time, and it decides only which failure is named
 
 
 def breadth_first(queue: list[Loaded], visit: Callable[[Loaded], None], with_filters: bool) -> None:
@@ -60,6 +63,26 @@ def dependencies_first(objects: Sequence[Loaded], root: Loaded) -> list[Loaded]:
             if loaded and loaded is not root:
                 order.append(loaded)
     return [*order, root]
+
+
+def dependencies_first_by_moves(objects: Sequence[Loaded], root: Loaded) -> list[Loaded]:
+    """The same before 2.35, which moves each object behind the last one that needs it."""
+    order = [loaded for loaded in objects if loaded is not root]
+    if len(order) > _MAX_MOVED:
+        return dependencies_first(objects, root)
+    needs = {loaded: set(loaded.dependencies.values()) for loaded in order}
+    position, visits = 0, Counter[Loaded]()
+    while position < len(order):
+        loaded = order[position]
+        visits[loaded] += 1
+        later = range(len(order) - 1, position, -1)
+        last = next((index for index in later if loaded in needs[order[index]]), None)
+        if last is not None:
+            order.insert(last, order.pop(position))
+        if last is None or visits[order[position]] > len(order) - position:  # a cycle
+            position += 1
+            visits.clear()
+    return [*reversed(order), root]
 
 
 class Scope:

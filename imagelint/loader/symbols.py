@@ -98,7 +98,7 @@ class Binder:
     def _left_open(self, loaded: Loaded, elf: Elf) -> Iterator[ImportGroup]:
         for group in elf.imports:
             named = self._named_file(loaded, group)
-            if named and self._would_abort(named):
+            if named and (self._would_abort(named) or (group.weak and self._stops_at_file)):
                 yield group
             elif not group.weak:
                 names = group.names
@@ -127,7 +127,7 @@ class Binder:
                 yield provider, names - rest, Miss.UNVERSIONED_FILE if aborts else None
                 if not (names := rest):
                     return
-            if provider is named and self._stops_at_file and not unread and not group.weak:
+            if provider is named and self._stops_at_file and not unread:
                 yield provider, names, Miss.NOT_IN_FILE
                 return
         yield unread, names, None if unread else Miss.UNDEFINED

@@ -1,6 +1,6 @@
 """Compare the model with the real loaders and the real ldconfig.
 
-python -m tests.loader.agreement graphs [SYSTEM...] [--count N] [--first SEED] [--keep DIR]
+python -m tests.loader.agreement graphs [SYSTEM|ROOT...] [--count N] [--first SEED] [--keep DIR]
 python -m tests.loader.agreement programs IMAGE...
 python -m tests.loader.agreement caches IMAGE...
 """
@@ -46,14 +46,15 @@ def check_graph(system, root, seed, reached):
 
 
 def check_graphs(name, seeds, keep=None):
+    system = judge.SYSTEMS.get(name) or judge.System.in_root(name)
     reached, differences = Counter(), []
     for seed in seeds:
         with tempfile.TemporaryDirectory() as directory:
-            root = Path(directory).resolve()
-            if difference := check_graph(judge.SYSTEMS[name], root, seed, reached):
+            root = Path(directory, "root").resolve()
+            if difference := check_graph(system, root, seed, reached):
                 differences.append(f"{name}, seed {seed}: {difference}")
                 if keep:
-                    shutil.copytree(root, keep / f"{name}-{seed}", symlinks=True, dirs_exist_ok=True)
+                    shutil.move(root, Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=keep), "root"))
     return reached, differences
 
 
@@ -63,7 +64,7 @@ def main():
     parser.add_argument("names", nargs="*", help=f"sample images, or for graphs: {', '.join(judge.SYSTEMS)}")
     parser.add_argument("--count", type=int, default=1000, help="graphs for each system")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--keep", type=Path, help="where to keep the roots that differ")
+    parser.add_argument("--keep", type=Path, help="a directory for the roots that differ")
     arguments = parser.parse_args()
     failed = False
     for name in arguments.names or (judge.SYSTEMS if arguments.what == "graphs" else ["hpc"]):
@@ -76,7 +77,7 @@ def main():
         else:
             model, real = judge.caches_of_image(ensure(name) / "root")
             count, reached = 1, {"entries": len(real)}
-            differences = [f"the entries differ: {set(model) ^ set(real) or 'in order'}"] * (model != real)
+            differences = list(filter(None, [judge.cache_difference(model, real)]))
         print(*differences, f"{name}: {count - len(differences)} of {count} {arguments.what} agree", sep="\n")
         print(*(f"  {number:6} {what}" for what, number in sorted(reached.items())), sep="\n", flush=True)
         failed |= bool(differences)

@@ -19,13 +19,21 @@ from tests.support import real_loader
 
 
 class System(NamedTuple):
-    """A real loader and libc, from one of the sample images."""
+    """A real loader and libc."""
 
-    image: str
+    image: str | Path  # a sample image, or a root directory
     target: str  # for tests.support.compile
     interpreter: str
     library_directory: str
     libc: str = "libc.so.6"
+    extra: tuple = ()  # libraries that programs need for dlopen
+
+    @classmethod
+    def in_root(cls, root):
+        """Describe any x86-64 root with glibc, in Debian's layout or upstream's."""
+        system = cls(Path(root).resolve(), *_X86_64, extra=("libdl.so.2",))
+        is_debian = os.path.exists(system.source(system.library_directory))
+        return system if is_debian else system._replace(library_directory="/lib64")
 
     @property
     def is_musl(self):
@@ -36,12 +44,13 @@ class System(NamedTuple):
         return self.target == "aarch64"
 
     def source(self, path):
-        root = ensure(self.image) / "root"
+        root = self.image if isinstance(self.image, Path) else ensure(self.image) / "root"
         return f"{root}{real_loader.real_path(root, path)}"
 
     def install(self, root):
-        """Make `root` a system with nothing but these two."""
-        for path in (self.interpreter, f"{self.library_directory}/{self.libc}"):
+        """Make `root` a system with nothing but these."""
+        libraries = (f"{self.library_directory}/{name}" for name in (self.libc, *self.extra))
+        for path in (self.interpreter, *libraries):
             Path(f"{root}{path}").parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(self.source(path), f"{root}{path}")
         (root / "etc").mkdir(exist_ok=True)
@@ -85,7 +94,7 @@ def difference(steps, real_steps):
         paths = [loaded.path for loaded in step.loaded]
         if not real_loader.same_error(message, real.error) or paths != real.loaded:
             return f"{real.request}\n  model: {message or paths}\n  real:  {real.error or real.loaded}"
-    killed = real_steps[-1].error and real_steps[-1].error.startswith(("Inconsistency", "Bus error"))
+    killed = real_steps[-1].error and real_steps[-1].error.startswith(("Inconsistency", real_loader.CRASH))
     return None if killed or len(steps) == len(real_steps) else f"{len(steps)} steps, not {len(real_steps)}"
 
 
@@ -121,20 +130,21 @@ def ldconfig_difference(system, root, first=()):
     expected |= result.links
     system.ldconfig(root, *first)
     real = LdCache.parse((root / "etc/ld.so.cache").read_bytes()).entries
-    if real != result.cache.entries:
-        lines = [
-            f"  {'=' if a == b else '!'} {a}\n    {b}"
-            for a, b in zip(result.cache.entries, real, strict=False)
-        ]
-        return result, f"cache, model above real ({len(result.cache.entries)}, {len(real)}):\n" + "\n".join(
-            lines
-        )
-    if (links := _links(root)) != expected:
-        return (
-            result,
-            f"links: model {expected.items() - links.items()}, real {links.items() - expected.items()}",
-        )
-    return result, None
+    links = _links(root)
+    return result, cache_difference(result.cache.entries, real) or _set_difference(
+        expected.items(), links.items()
+    )
+
+
+def cache_difference(model, real):
+    if model == real:
+        return None
+    return _set_difference(model, real) or f"the order differs: {[entry.path for entry in real]}"
+
+
+def _set_difference(model, real):
+    model, real = set(model), set(real)
+    return None if model == real else f"only the model has {model - real}, only ldconfig {real - model}"
 
 
 def _links(root):

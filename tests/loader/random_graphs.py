@@ -38,7 +38,7 @@ class Graph:
         self.link("/alias", self.places[0])
         for letter in self.letters:
             places = self.random.sample(self.places, self.random.choice((1, 1, 2)))
-            if not self.mishap(0.25) and system.library_directory not in places:
+            if not self.mishap(0.15) and system.library_directory not in places:
                 places.append(system.library_directory)
             for place in places:
                 self.add_copy(letter, place)
@@ -108,7 +108,7 @@ class Graph:
                 symbol = f"{name}:{symbol}@{other.upper()}_{1 if symbol[0] == 'o' else 2}"
             if name == soname(other):
                 description[self.random.choice(("calls", "calls", "calls", "reads", "weak"))].append(symbol)
-        if letter and self.mishap(0.2):  # left for the program or a global object to define
+        if letter and self.mishap(0.35):  # left for the program or a global object to define
             description[self.random.choice(("calls", "reads"))].append(self.random.choice(("hook", "shared")))
         if self.chance(0.6):
             description[self.random.choice(("rpath", "runpath"))] = self.search_path(directory)
@@ -190,7 +190,9 @@ class Graph:
 
     def add_program(self):
         defines = ["hook"] * self.chance(0.6)
-        program(self.path(PROGRAM), pie=self.chance(0.8), defines=defines, **self.description("", "/app/bin"))
+        description = self.description("", "/app/bin")
+        description["needed"] += self.system.extra
+        program(self.path(PROGRAM), pie=self.chance(0.8), defines=defines, **description)
         self.link("/usr/bin/main", "../../app/bin/main")
         self.program = self.random.choice((PROGRAM, "/usr/bin/main"))
 

@@ -20,6 +20,7 @@ from elftools.elf.elffile import ELFFile
 
 from tests.support.compile import gcc, scratch_file
 
+CRASH = "killed by a memory fault"
 _PROBE = "/dev/probe/probe.so"
 _QEMU = "/dev/qemu"
 _WARNING = re.compile("no version information available|weak version|cannot be preloaded|has different size")
@@ -79,10 +80,15 @@ def same_error(predicted, real):
         return predicted == real
     if predicted.startswith("Inconsistency detected") or predicted.endswith("unsupported relocation type"):
         return real.startswith(predicted)  # a line number or a relocation type follows
-    if real == "Bus error":
+    if real == CRASH:
         return predicted.endswith("(Bus error)")
-    # For a symbol without a name, musl prints whichever name it saw last.
-    return predicted == real or predicted == re.sub(r": [^:]*(: initial-exec TLS)", r": \1", real)
+    if real.endswith("cannot open shared object file"):
+        return predicted.startswith(real)  # under -z nodefaultlib no file may have been tried to set errno
+    # For a symbol without a name, musl prints whatever is left in memory.
+    before, unnamed, after = predicted.partition(": : initial-exec TLS")
+    if unnamed:
+        return real.startswith(before + ": ") and real.endswith(unnamed[2:] + after)
+    return predicted == real
 
 
 def run(root, command, env=None, cwd="/", *, arm=False, mounts=None):
@@ -151,10 +157,12 @@ def _encode(request):
 def _cause_of_death(result):
     # The kernel's refusals, in the words of container runtimes.
     text = re.sub(r"^bwrap: execvp (.*): (.*)", lambda m: f"exec {m[1]}: {m[2].lower()}", result.stderr)
-    if result.returncode not in (128 + signal.SIGBUS, -signal.SIGBUS):
-        for line in text.splitlines():
-            if _FATAL.search(line) and not _WARNING.search(line):
-                return line
-        assert not text.startswith("bwrap:"), text
-        return f"exit status {result.returncode}: {text.strip()}"
-    return next((line for line in text.splitlines() if line.startswith("Error ")), "Bus error")
+    for line in text.split("\n"):
+        if _FATAL.search(line) and not _WARNING.search(line):
+            return line
+    assert not text.startswith("bwrap:"), text
+    crashed = result.returncode - 128 in (
+        signal.SIGBUS,
+        signal.SIGSEGV,
+    )  # qemu turns the first into the second
+    return CRASH if crashed else f"exit status {result.returncode}: {text.strip()}"
