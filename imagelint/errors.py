@@ -1,5 +1,7 @@
 """Failures that the user can act on. The command line prints them as one message and exits 2."""
 
+from collections.abc import Collection
+
 
 class ImagelintError(Exception):
     """imagelint could not do what was asked. The message names the cause."""
@@ -19,3 +21,11 @@ class DestinationError(ImagelintError):
 
 class ConfigError(ImagelintError):
     """A policy, configuration file, baseline or option is wrong."""
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    """Return the end of a message about an unknown word: the nearest choice, or else all of them."""
+    import difflib
+
+    near = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"; did you mean {near[0]!r}?" if near else f"; expected one of {', '.join(sorted(choices))}"

@@ -10,6 +10,9 @@ class Progress:
     def advance(self, byte_count: int) -> None:
         """Count bytes done in the current phase."""
 
+    def end(self) -> None:
+        """End the current phase."""
+
     def say(self, message: str) -> None:
         """Tell the user something that should stay on screen."""
 

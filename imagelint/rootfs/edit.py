@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from imagelint.index.model import DIRECTORY, SYMLINK, Entry, LayerIndex
+from imagelint.index.model import DIRECTORY, Entry, LayerIndex
 from imagelint.rootfs.tree import Tree, join, split
 
 
@@ -40,7 +40,3 @@ def change_layer(tree: Tree, changes: Mapping[str, Entry | None]) -> LayerIndex:
             children_of(parent)
             layer.whiteouts.append(path)
     return layer
-
-
-def link_layer(tree: Tree, links: Mapping[str, str]) -> LayerIndex:
-    return change_layer(tree, {path: Entry(SYMLINK, 0o777, link=target) for path, target in links.items()})

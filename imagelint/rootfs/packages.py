@@ -44,6 +44,9 @@ class _Catalogue:
                 by_name.setdefault(path.rpartition("/")[2], []).append((path, package))
         return by_name
 
+    def listing(self, file_name: str) -> list[Package]:
+        return [package for _, package in self._by_file_name.get(file_name, ())]
+
     def owners(self, real_path: str) -> list[Package]:
         # A database may reach the file through a link, such as /lib where it leads to /usr/lib.
         directory, name = split(real_path)
@@ -84,6 +87,10 @@ class Packages:
             if owners := [package for catalogue in asked for package in catalogue.owners(real_path)]:
                 return list(dict.fromkeys(owners))
         return []
+
+    def listing(self, file_name: str) -> list[Package]:
+        """Return the packages that list a file of this name, whether or not it is still there."""
+        return [package for found in self._catalogues for package in found.listing(file_name)]
 
     def files(self, package: Package) -> list[str]:
         """Return the real paths of a package's files and links that are still there."""

@@ -1,0 +1,68 @@
+"""Where each report of a run goes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from imagelint.cli.shared import option, show, wants_color
+from imagelint.errors import DestinationError, suggest
+from imagelint.options import Options
+
+if TYPE_CHECKING:
+    from imagelint.findings import Report
+
+FORMATS = ("text", "json")
+
+
+class Output(NamedTuple):
+    format: str
+    file: Path | None
+
+
+def _parse(_context: click.Context, _parameter: click.Parameter, items: tuple[str, ...]) -> list[Output]:
+    outputs = []
+    for name, _, file in (item.partition("=") for item in items):
+        if name.lower() not in FORMATS:
+            raise click.BadParameter(f"unknown format {name!r}{suggest(name, FORMATS)}")
+        path = Path(os.path.expanduser(file)) if file not in ("", "-") else None
+        if path and not path.parent.is_dir():
+            raise click.BadParameter(f"there is no directory {path.parent}")
+        outputs.append(Output(name.lower(), path))
+    if len({output.file for output in outputs}) < len(outputs):
+        raise click.BadParameter("two formats have the same destination; give each a file as FORMAT=FILE")
+    return outputs if any(output.file is None for output in outputs) else [*outputs, Output("text", None)]
+
+
+format_option = option(
+    "--format",
+    "outputs",
+    multiple=True,
+    metavar="FORMAT[=FILE]",
+    callback=_parse,
+    help=f"One of {', '.join(FORMATS)}. Repeat it for several.",
+)
+
+
+def write_reports(report: Report, outputs: Sequence[Output], options: Options) -> None:
+    from imagelint.report.formats import render
+
+    for name, file in outputs:
+        if file is None:
+            show(render(name, report, color=wants_color()), options)
+        else:
+            write_whole(file, render(name, report))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write a file whole or not at all. A device or pipe cannot be replaced, so it is written in place."""
+    try:
+        is_special = path.exists() and not path.is_file()
+        with click.open_file(path, "w", "utf-8", "backslashreplace", atomic=not is_special) as file:
+            file.write(text)
+    except OSError as error:
+        raise DestinationError(f"cannot write {path}: {error.strerror}") from None

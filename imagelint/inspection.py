@@ -1,0 +1,113 @@
+"""Opens a source, and takes it as far as an analysis. Every command starts here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from imagelint.analysis.analyze import Analysis, capture_rules
+from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime
+from imagelint.errors import ConfigError
+from imagelint.image.model import Image, Layer
+from imagelint.image.sources import open_image
+from imagelint.index.cache import LayerCache
+from imagelint.index.model import LayerIndex
+from imagelint.options import Options
+from imagelint.policy.load import load_policy
+from imagelint.policy.model import Policy
+from imagelint.progress import SILENT, Progress
+from imagelint.rootfs.build import build_tree
+from imagelint.rootfs.edit import real_place
+from imagelint.rootfs.tree import Tree
+from imagelint.rules.engine import find_problems
+from imagelint.rules.problem import Problem
+
+
+@dataclass
+class Inspection:
+    image: Image
+    shipped: Tree  # the image's own files, without mounts
+    analysis: Analysis
+    mounts: Sequence[tuple[str, str]]  # each host path, with its real place in the image
+    progress: Progress
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        self.progress.begin("Loading every process")
+        return find_problems(self.analysis)
+
+
+@contextmanager
+def inspect_source(
+    source: str | os.PathLike[str], options: Options, *, before_reading: Callable[[Image], None] | None = None
+) -> Iterator[Inspection]:
+    # Mistakes in the options should show before any long work.
+    policy = load_policy(options.get("policies", ()))
+    find_runtime(policy, options.get("runtime") or DEFAULT_RUNTIME)
+    for mount in options.get("mounts", ()):
+        _split_mount(mount)
+    with open_image(
+        os.fspath(source),
+        platform=options.get("platform"),
+        insecure=options.get("insecure", False),
+        progress=options.get("progress", SILENT),
+    ) as image:
+        if before_reading:
+            before_reading(image)
+        yield inspect_image(image, policy, options)
+
+
+def layer_cache(options: Options) -> LayerCache | None:
+    directory = options.get("cache_dir")
+    return LayerCache(Path(directory) if directory else None) if options.get("cache", True) else None
+
+
+def inspect_image(image: Image, policy: Policy, options: Options) -> Inspection:
+    progress = options.get("progress", SILENT)
+
+    def read(layers: Sequence[Layer]) -> Tree:
+        return build_tree(
+            replace(image, layers=tuple(layers)),
+            capture_rules(policy),
+            cache=layer_cache(options),
+            jobs=options.get("jobs"),
+            progress=progress,
+        )
+
+    tree = shipped = read(image.layers)
+    mounts = []
+    for host, place in map(_split_mount, options.get("mounts", ())):
+        from imagelint.image.directory import DirectoryFiles
+
+        # A runtime follows the image's links to the mount point, and the mount hides what was there.
+        found = tree.resolve(place)
+        place = found.path if found else real_place(tree, place)
+        (mounted,) = read([Layer(DirectoryFiles(host, place))]).layers
+        tree = tree.with_layer(LayerIndex(mounted.directories, opaque=[place]))
+        mounts.append((host, place))
+    launch = Launch(
+        env=image.env,
+        overrides=options.get("env", {}),
+        entrypoint=image.entrypoint,
+        command=image.command,
+        workdir=image.workdir,
+        runtime=options.get("runtime") or DEFAULT_RUNTIME,
+        mounts=tuple(place for _, place in mounts),
+    )
+    return Inspection(image, shipped, Analysis(tree, launch, policy), mounts, progress)
+
+
+def _split_mount(text: str) -> tuple[str, str]:
+    host, separator, place = text.removesuffix(":ro").removesuffix(":rw").rpartition(":/")
+    place = "/".join(part for part in place.split("/") if part not in ("", "."))
+    if not (host and separator and place) or ".." in place.split("/"):
+        raise ConfigError(
+            f"--mount {text}: expected HOST:CONTAINER, with an absolute path below / in the container"
+        )
+    if not os.path.exists(host := os.path.expanduser(host)):
+        raise ConfigError(f"--mount {text}: there is no {host}")
+    return os.path.realpath(host), f"/{place}"

@@ -1,0 +1,202 @@
+"""The policy format. docs/policies.md describes each key."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal
+
+import msgspec
+
+Name = Annotated[str, msgspec.Meta(min_length=1)]
+Globs = tuple[Name, ...]
+SomeGlobs = Annotated[Globs, msgspec.Meta(min_length=1)]
+Release = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*$")]
+
+
+class Table(msgspec.Struct, forbid_unknown_fields=True, eq=False):
+    """Never changed once loaded, and compared by identity."""
+
+
+def _check_pattern(key: str, pattern: str | None) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise ValueError(f"Expected a regular expression in `{key}` ({error})") from None
+
+
+def release_key(release: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,18}", release))
+
+
+class Releases(Table):
+    """An inclusive range. "2.23" as the last covers 2.23.4 too."""
+
+    first: Release
+    last: Release
+
+    def covers(self, release: str) -> bool:
+        key, last = release_key(release), release_key(self.last)
+        return release_key(self.first) <= key and key[: len(last)] <= last
+
+
+class Interface(Releases):
+    versions: tuple[int, int]
+
+
+class KnownBad(Releases):
+    problem: Name
+    fixed: str = ""
+
+
+class Selection(Table):
+    """How an opener decides which plugin to use."""
+
+    variables: Globs = ()
+    settings_files: Globs = ()
+    names: Globs = ("{value}",)
+    default: Globs = ()
+    off: Globs = ()
+    searched: bool = True
+    expected: bool = False
+    if_opener_has: str | None = None
+
+
+class PluginSystem(Table):
+    name: Name
+    title: Name
+    opened_by: SomeGlobs
+    files: Globs = ()
+    directories: Globs = ()
+    kind: Literal["plugin", "module"] = "plugin"
+    flags: tuple[Literal["global", "lazy"], ...] = ()
+    opens_first: Globs = ()
+    failure: Literal["fatal", "fallback"] = "fallback"
+    effect: str = ""
+    selection: Selection | None = None
+    entry: str | None = None
+    interfaces: tuple[Interface, ...] = ()
+    chosen_at_launch: bool = False
+    isolated: bool = False
+    stack: bool = False
+
+
+class Framework(Table):
+    """A Python package that loads libraries for the extensions built on it."""
+
+    name: Name
+    opens: Globs = ()
+    imports: Globs = ()
+    preloads_from: Globs = ()
+
+
+class VersionText(Table):
+    files: SomeGlobs
+    prefix: Name
+
+
+class Family(Table):
+    """Libraries that are built and installed together."""
+
+    name: Name
+    members: SomeGlobs
+    file_version: str | None = None
+    text_version: VersionText | None = None
+    unique: Globs = ()
+    launchers: Globs = ()
+    launched: Globs = ()
+    prefix_variables: Globs = ()
+    headers: Globs = ()
+    tools: Globs = ()
+    provider: str | None = None
+    provider_settings: str = ""
+    package: str = ""
+    stack: bool = False
+    known_bad: tuple[KnownBad, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_pattern("file_version", self.file_version)
+        _check_pattern("provider", self.provider)
+
+
+class DriverLibraries(Table):
+    names: SomeGlobs
+    symbols: str = ""
+
+    def __post_init__(self) -> None:
+        _check_pattern("symbols", self.symbols)
+
+
+class Driver(Table):
+    """Libraries that come from the host, with the kernel driver."""
+
+    name: Name
+    libraries: tuple[DriverLibraries, ...]
+    programs: Globs = ()
+    stub_directories: Globs = ()
+    compat_directories: Globs = ()
+    placeholders_if: Globs = ()
+
+
+class Runtime(Table):
+    """One way to start a container."""
+
+    name: Name
+    title: Name
+    entrypoint: bool = True
+    shell_variables: Globs = ()
+    cache: Literal["shipped", "rebuilt", "rebuilt-system-first"] = "shipped"
+    appends_library_path: Globs = ()
+    host_libraries: Globs = ()
+    driver_directory: str | None = None
+    checked: bool = False
+    checked_if_set: str | None = None
+
+
+class Hop(Table):
+    """One library on the way to a fabric."""
+
+    title: Name
+    names: SomeGlobs
+    plugins: str | None = None
+    must_load: str | None = None
+    optional: bool = False
+    warn: bool = False
+
+
+class Fabric(Table):
+    name: Name
+    title: Name
+    starts_in: SomeGlobs
+    first_library: Name
+    hops: tuple[Hop, ...]
+    shows: Globs = ()
+
+
+class Target(Table):
+    """What a place where the image will run demands of it."""
+
+    name: Name
+    fabrics: Globs = ()
+    selects: Globs = ()
+    runtimes: Globs = ()
+    loads: Globs = ()
+
+
+class Supplier(Table):
+    """Where to get a library that is absent."""
+
+    name: Name
+    package: Name
+
+
+class Policy(Table):
+    format: Literal[1] = 1
+    description: str = ""
+    plugins: tuple[PluginSystem, ...] = ()
+    frameworks: tuple[Framework, ...] = ()
+    families: tuple[Family, ...] = ()
+    drivers: tuple[Driver, ...] = ()
+    runtimes: tuple[Runtime, ...] = ()
+    fabrics: tuple[Fabric, ...] = ()
+    targets: tuple[Target, ...] = ()
+    suppliers: tuple[Supplier, ...] = ()

@@ -1,0 +1,125 @@
+"""Writes a plan as Dockerfile instructions."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping
+
+from imagelint.errors import DestinationError
+from imagelint.image.model import Image
+from imagelint.image.reference import parse_if_valid
+from imagelint.loader.ldcache import CACHE_PATH
+from imagelint.repair.archive import TOMBSTONE
+from imagelint.repair.diff import edit_lines
+from imagelint.repair.draft import Draft
+from imagelint.repair.edits import FileEdit, Link, Patch, Remove, Write
+from imagelint.repair.planner import Plan
+from imagelint.rootfs.tree import Tree, split
+from imagelint.startup.follow import which
+from imagelint.text import printable
+
+ARCHIVE = "imagelint-fix.tar"
+
+
+def env_lines(env: Mapping[str, str | None]) -> list[str]:
+    """A Dockerfile cannot unset a variable. The loader takes an empty one as unset."""
+    lines = []
+    for name, value in sorted(env.items()):
+        if not (value or "").isprintable() or not name.isidentifier():
+            raise DestinationError(f"{name} has a value that a Dockerfile cannot hold: {value!a}")
+        quoted = "".join(f"\\{letter}" if letter in '\\"$' else letter for letter in value or "")
+        lines.append(f'ENV {name}="{quoted}"')
+    return lines
+
+
+def _comment(text: str) -> str:
+    # A backslash at the end would join the next line to this one in some builders.
+    return f"# {printable(text)}".rstrip("\\ ")
+
+
+def context_dockerfile(image: Image, plan: Plan) -> str:
+    """Return a Dockerfile that needs no shell in the image, and adds one layer."""
+    reference = parse_if_valid(image.name)
+    lines = [_comment(f"Repairs {image.source}. Made by imagelint fix.")]
+    if reference is None:
+        lines += [
+            "# The source has no name. Load it into your engine, and build with --build-arg BASE=NAME.",
+            "ARG BASE",
+        ]
+    else:
+        lines.append(
+            f"ARG BASE={reference.name.partition('@')[0]}" + (f"@{image.digest}" if image.digest else "")
+        )
+    lines.append("FROM ${BASE}")
+    for step in (step for solution in plan.taken for step in solution.steps):
+        lines += [
+            "",
+            _comment(f"{step.problem.rule}: {step.problem.message}"),
+            _comment(f"Fix: {step.change.summary}"),
+        ]
+        lines += (_comment(f"  {line}") for line in edit_lines(step.change, step.before))
+    if any(isinstance(edit, Remove) for edit in plan.draft.files.values()):
+        lines += [
+            "#",
+            f"# ADD cannot delete, so a removed file becomes a link to {TOMBSTONE}, which does not exist.",
+        ]
+    lines += [f"ADD {ARCHIVE} /"] if plan.draft.files else []
+    return "\n".join((*lines, *env_lines(plan.draft.env), ""))
+
+
+def lines_to_paste(image: Image, draft: Draft) -> list[str]:
+    """Return instructions for the end of the user's own Dockerfile."""
+    if not draft.files:
+        return env_lines(draft.env)
+    tree = draft.original.tree
+    commands = [command for path, edit in draft.files.items() for command in _commands(path, edit, tree)]
+    commands = _grouped(commands)
+    programs = {"sh", *(command[0] for command in commands)} - {"printf"}
+    if not all(word.isprintable() for command in commands for word in command) or not all(
+        which(tree, program, image.env, "/") for program in programs
+    ):
+        return [
+            f"# {ARCHIVE} is written by: imagelint fix --context DIR",
+            f"ADD {ARCHIVE} /",
+            *env_lines(draft.env),
+        ]
+    texts = [" \\\n        ".join(_pieces(command)) for command in commands]
+    lines = ("RUN " + " \\\n && ".join(texts)).split("\n")
+    user = str((image.config.get("config") or {}).get("User") or "")
+    if user.partition(":")[0] not in ("", "0", "root") and user.isprintable():
+        lines = ["USER 0", *lines, f"USER {shlex.quote(user)}"]
+    return [*lines, *env_lines(draft.env)]
+
+
+def _commands(path: str, edit: FileEdit, tree: Tree) -> Iterator[list[str]]:
+    if not isinstance(edit, Remove) and tree.directory(split(path)[0]) is None:
+        yield ["mkdir", "-p", split(path)[0]]
+    if isinstance(edit, Remove) or (isinstance(edit, Link) and tree.lstat(path)):
+        yield ["rm", "-rf", path]
+    if isinstance(edit, Link):
+        yield ["ln", "-s", edit.target, path]
+    elif isinstance(edit, Write) and path == CACHE_PATH:
+        yield ["ldconfig"]
+    elif isinstance(edit, Write):
+        yield ["printf", "%s\\n", *edit.data.decode(errors="surrogateescape").splitlines(), ">", path]
+    elif isinstance(edit, Patch):
+        yield [""]  # no program does this, so the archive is used
+
+
+def _grouped(commands: list[list[str]]) -> list[list[str]]:
+    """Make one command of all removals, and one of all new directories. ldconfig runs last."""
+    grouped = []
+    for start in (["rm", "-rf"], ["mkdir", "-p"]):
+        if paths := sorted({command[2] for command in commands if command[:2] == start}):
+            grouped.append([*start, *paths])
+    rest = (command for command in commands if command[0] not in ("rm", "mkdir"))
+    return grouped + sorted(rest, key=lambda command: command == ["ldconfig"])
+
+
+def _pieces(command: list[str]) -> list[str]:
+    """Quote a command, as one piece for each line."""
+    if command[0] == "printf":
+        return [f"{shlex.join(command[:-2])} > {shlex.quote(command[-1])}"]
+    if command[0] == "rm" and len(command) > 3:
+        return ["rm -rf", *map(shlex.quote, command[2:])]
+    return [shlex.join(command)]

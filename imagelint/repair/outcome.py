@@ -1,0 +1,91 @@
+"""The result of `fix`. These records are its JSON output, field for field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from imagelint.errors import DestinationError
+from imagelint.findings import FabricReport, Finding, FixSummary, Severity
+from imagelint.inspection import Inspection
+from imagelint.repair.dockerfile import lines_to_paste
+from imagelint.repair.planner import Plan, Solution
+from imagelint.report.describe import describe
+from imagelint.report.summarise import fabric_reports
+
+
+class Rebinding(msgspec.Struct):
+    """A library that a fix exchanges for another."""
+
+    old: str
+    new: str
+    users: list[str]
+
+
+class Option(msgspec.Struct):
+    summary: str
+    reason: str
+
+
+class Repair(msgspec.Struct, kw_only=True):
+    finding: Finding
+    fix: FixSummary | None
+    remarks: list[str] = []
+    rebindings: list[Rebinding] = []
+    alternatives: list[Option] = []  # passed a first test, but ranked lower
+    rejected: list[Option] = []
+
+
+class FixReport(msgspec.Struct, kw_only=True):
+    schema: int = 1
+    source: str
+    repaired: list[Repair]
+    remaining: list[Repair]  # one that has a fix waits for --unsafe
+    fabrics_before: list[FabricReport]
+    fabrics_after: list[FabricReport]
+    dockerfile: list[str]  # lines for the end of the image's own Dockerfile
+    run_time_env: dict[str, str | None]  # variables that by themselves cure every error
+    written: list[str] = []
+
+    @property
+    def errors_remain(self) -> bool:
+        return any(repair.finding.severity is Severity.ERROR for repair in self.remaining)
+
+
+def describe_plan(inspection: Inspection, plan: Plan, run_time_env: dict[str, str | None]) -> FixReport:
+    try:
+        dockerfile = lines_to_paste(inspection.image, plan.draft)
+    except DestinationError as error:
+        dockerfile = [f"# {error}"]
+    return FixReport(
+        source=inspection.image.source,
+        repaired=[_repair(solution, inspection) for solution in plan.taken],
+        remaining=[_repair(solution, inspection) for solution in plan.remaining],
+        fabrics_before=fabric_reports(inspection.analysis),
+        fabrics_after=fabric_reports(plan.draft.analysis),
+        dockerfile=dockerfile,
+        run_time_env=run_time_env,
+    )
+
+
+def _repair(solution: Solution, inspection: Inspection) -> Repair:
+    return Repair(
+        finding=describe(solution.problem, replace(inspection, analysis=solution.draft.analysis)),
+        fix=solution.summary(),
+        remarks=[remark for step in solution.steps for remark in step.change.remarks],
+        rebindings=list(_rebindings(solution)),
+        alternatives=[Option(*verdict) for verdict in solution.alternatives],
+        rejected=[Option(*verdict) for verdict in solution.rejected],
+    )
+
+
+def _rebindings(solution: Solution) -> Iterator[Rebinding]:
+    users: dict[tuple[str, str], dict[str, None]] = {}
+    for step in solution.steps:
+        for load, files in step.impact.changed.items():
+            for old, new in files if load.subject.path not in step.change.files else ():
+                users.setdefault((old, new), {})[load.subject.path] = None
+    for (old, new), paths in sorted(users.items()):
+        yield Rebinding(old, new, list(paths))

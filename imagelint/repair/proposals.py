@@ -1,0 +1,212 @@
+"""Turns each remedy that a rule suggests into the candidate edits that would carry it out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from imagelint.analysis.analyze import Analysis
+from imagelint.loader.ldcache import LdCache
+from imagelint.repair import search_paths as paths
+from imagelint.repair.edits import Change, FileEdit, Link, Patch, Reach, Remove, Takeover, Write
+from imagelint.repair.takeover import family_names, header_edits, library_edits
+from imagelint.rootfs.tree import join, split
+from imagelint.rules import remedies
+from imagelint.rules.problem import Problem, listing, name_of
+
+_OWN_DIRECTORY = "/opt/imagelint"
+_MOST_BINARIES = 20  # to rewrite in one fix
+
+
+def propose(analysis: Analysis, problem: Problem) -> list[Change]:
+    changes: list[Change] = []
+    for remedy in problem.remedies:
+        for change in filter(None, _Proposer(analysis, problem).changes(remedy)):
+            is_new = not any((change.files, change.env) == (other.files, other.env) for other in changes)
+            if is_new and (change.files or change.env or change.rebuilds_cache):
+                changes.append(change)
+    return changes
+
+
+class _Proposer:
+    def __init__(self, analysis: Analysis, problem: Problem) -> None:
+        self._analysis = analysis
+        self._problem = problem
+        self._tree = analysis.tree
+        self._library_path = paths.LibraryPath(analysis)
+
+    def changes(self, remedy: remedies.Remedy) -> Iterator[Change | None]:
+        match remedy:
+            case remedies.Prefer(keep, lose):
+                takeover = Takeover(lose, keep, self._analysis.families.members.get(lose))
+                for change in (*self._merge_installs(takeover), *self._reorder(takeover)):
+                    if change:
+                        change.takeover = takeover
+                        yield change
+            case remedies.Reach(name, file):
+                yield from self._reach(name, file)
+            case remedies.Relink(path, target):
+                yield Change(f"link {path} to {target}", Reach.LOCAL, {path: Link(target)})
+            case remedies.Discard(doomed):
+                yield self._in_place(f"remove {listing(list(doomed))}", dict.fromkeys(doomed, Remove()))
+            case remedies.Unlist(directory):
+                files = paths.conf_without(self._analysis, directory)
+                env = self._library_path.dropped(directory) if self._library_path.has(directory) else {}
+                yield Change(f"take {directory} off the search path", Reach.LOCAL, files, env, bool(files))
+            case remedies.SetVariable(name, value, unsafe):
+                summary = f"unset {name}" if value is None else f"set {name} to {value}"
+                yield Change(
+                    summary, Reach.ENVIRONMENT, env={name: value}, unsafe_because=[unsafe] if unsafe else []
+                )
+            case remedies.Rewrite(path, text):
+                yield Change(
+                    f"correct {path}", Reach.LOCAL, {path: Write(text.encode()) if text else Remove()}
+                )
+            case remedies.ClearExecutableStack(path):
+                summary = f"clear the executable-stack flag of {path}"
+                yield Change(
+                    summary,
+                    Reach.BINARY,
+                    {path: Patch(clears_stack=True)},
+                    unsafe_because=["rewrites a binary"],
+                )
+
+    def _in_place(self, summary: str, files: dict[str, FileEdit]) -> Change:
+        """Change files, and the cache too if it names one that goes."""
+        directories = {split(path)[0] for path in files}
+        is_shared = bool(
+            directories & self._analysis.searched_directories(self._analysis.scenarios[0]).keys()
+        )
+        cached = (self._tree.lstat(entry.path) for entry in LdCache.of(self._tree).entries)
+        is_cached = is_shared and any(node and isinstance(files.get(node.path), Remove) for node in cached)
+        return Change(
+            summary, Reach.SHARED_FILES if is_shared else Reach.LOCAL, files, rebuilds_cache=is_cached
+        )
+
+    def _merge_installs(self, takeover: Takeover) -> Iterator[Change]:
+        analysis = self._analysis
+        losing, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
+        headers, remarks = header_edits(analysis, takeover)
+        for connected in (False, True) if losing != surviving else ():
+            names = family_names(analysis, takeover, connected=connected)
+            what = takeover.family.name if takeover.family else listing(sorted(names))
+            for link in (True, False):
+                summary = (
+                    f"replace {what} in {losing} by links to {surviving}"
+                    if link
+                    else f"remove {what} from {losing}"
+                )
+                change = self._in_place(
+                    summary, library_edits(analysis, takeover, names, link=link) | headers
+                )
+                change.remarks = list(remarks)
+                yield change
+
+    def _reorder(self, takeover: Takeover) -> Iterator[Change | None]:
+        analysis, library_path = self._analysis, self._library_path
+        losing, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
+        if not paths.can_be_listed(surviving):
+            return
+        if library_path.has(losing):
+            yield Change(f"drop {losing} from LD_LIBRARY_PATH", Reach.LOCAL, env=library_path.dropped(losing))
+        if losing in analysis.configured_directories:
+            files = paths.conf_listing(analysis, surviving, before=losing)
+            yield Change(
+                f"list {surviving} ahead of {losing} in ld.so.conf", Reach.CACHE, files, rebuilds_cache=True
+            )
+        # A directory of links moves the family and nothing else that lies beside it.
+        for directory, links in ((surviving, {}), self._family_directory(takeover)):
+            env = library_path.before(directory, losing)
+            verb = "move" if library_path.has(directory) else "add"
+            reach = Reach.LOCAL if library_path.has(directory) else Reach.ENVIRONMENT
+            ahead = f", ahead of {losing}" if library_path.has(losing) else ""
+            yield Change(
+                f"{verb} {directory} {'in' if verb == 'move' else 'to'} LD_LIBRARY_PATH{ahead}",
+                reach,
+                dict(links),
+                env,
+            )
+            for change in self._own_paths(directory, inherited=True):
+                change.files |= links
+                yield change
+        preloads = ":".join(filter(None, (analysis.launch.env.get("LD_PRELOAD"), takeover.surviving)))
+        unsafe = ["preloads a library into every process"]
+        yield Change(
+            f"preload {takeover.surviving}",
+            Reach.PRELOAD,
+            env={"LD_PRELOAD": preloads},
+            unsafe_because=unsafe,
+        )
+
+    def _family_directory(self, takeover: Takeover) -> tuple[str, dict[str, FileEdit]]:
+        surviving = split(takeover.surviving)[0]
+        directory = join(_OWN_DIRECTORY, name_of(takeover.surviving).partition(".so")[0])
+        names = sorted(family_names(self._analysis, takeover, connected=False))
+        links: dict[str, FileEdit] = {
+            join(directory, name): Link(join(surviving, name))
+            for name in names
+            if self._tree.file(join(surviving, name))
+        }
+        return (directory, links) if links and not self._tree.lstat(directory) else (surviving, {})
+
+    def _own_paths(self, directory: str, *, inherited: bool) -> Iterator[Change]:
+        """Patch what fails, or the objects with the need, or the programs that they load in."""
+        cases = [case for case in self._problem.failures if case.severity is self._problem.severity]
+        groups = [
+            {case.load.subject.path for case in cases},
+            {case.failure.requester.path for case in cases if case.failure.requester},
+            {case.load.state.program for case in cases},
+        ]
+        for binaries in (group for group in groups if 0 < len(group) <= _MOST_BINARIES):
+            found = (
+                paths.own_path_change(self._analysis, path, directory, inherited=inherited)
+                for path in sorted(binaries)
+            )
+            if changes := list(filter(None, found)):
+                first = changes[0]
+                first.summary += f" and {len(changes) - 1} more" * (len(changes) > 1)
+                first.files = {path: edit for change in changes for path, edit in change.files.items()}
+                yield first
+
+    def _reach(self, name: str, file: str) -> Iterator[Change]:
+        analysis = self._analysis
+        directory = split(file)[0]
+        if name.startswith("/"):
+            yield Change(f"link {name} to {file}", Reach.LOCAL, {name: Link(file)})
+        if "/" in name:
+            return
+        link: dict[str, FileEdit] = {}
+        if self._tree.file(path := join(directory, name)) is None:
+            link = {path: Link(name_of(file))}
+            yield Change(f"restore the link {path}", Reach.LOCAL, dict(link))
+        also = f"restore the link {path}, and " if link else ""
+        if directory in analysis.configured_directories:
+            yield Change(f"{also}rebuild ld.so.cache", Reach.CACHE, dict(link), rebuilds_cache=True)
+        if not paths.can_be_listed(directory):
+            return
+        if directory not in analysis.configured_directories and paths.has_ldconfig(analysis):
+            files = link | paths.conf_listing(analysis, directory)
+            yield Change(f"{also}list {directory} in ld.so.conf", Reach.CACHE, files, rebuilds_cache=True)
+        for change in (
+            *paths.musl_listing(analysis, directory),
+            *self._own_paths(directory, inherited=False),
+        ):
+            change.files |= link
+            yield change
+        yield Change(
+            f"{also}add {directory} to LD_LIBRARY_PATH",
+            Reach.ENVIRONMENT,
+            dict(link),
+            self._library_path.last(directory),
+        )
+        yield from self._link_into_default(name, file)
+
+    def _link_into_default(self, name: str, file: str) -> Iterator[Change]:
+        """Offer one library to everyone, and leave the rest of its directory out of it."""
+        for case in self._problem.failures[:1]:
+            stages = case.search(name, case.asker)
+            if default := next(
+                filter(None, map(self._tree.directory, stages[-1].directories if stages else ())), None
+            ):
+                path = join(default, name)
+                if self._tree.file(path) is None and split(file)[0] != default:
+                    yield Change(f"link {path} to {file}", Reach.ENVIRONMENT, {path: Link(file)})

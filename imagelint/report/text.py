@@ -1,0 +1,132 @@
+"""The report for a person at a terminal."""
+
+from __future__ import annotations
+
+from imagelint.findings import (
+    FabricReport,
+    FileRef,
+    Finding,
+    FixSummary,
+    ImageReport,
+    LayerRef,
+    Report,
+    Severity,
+)
+from imagelint.report.page import Page, counted
+from imagelint.rules.problem import listing
+
+COLORS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "blue"}
+_MOST_LISTED = 5
+
+
+def render_text(report: Report, *, color: bool = False) -> str:
+    page = Page(color=color)
+    for image in report.images:
+        if len(report.images) > 1:
+            page.add(label=f"== {image.source}")
+        add_image(page, image)
+        page.gap()
+    return str(page)
+
+
+def add_image(page: Page, image: ImageReport) -> None:
+    for finding in image.findings:
+        add_finding(page, finding)
+        page.gap()
+    for item in image.unchecked[:_MOST_LISTED]:
+        page.add(f"{item.path}: {item.reason}", label="unchecked:", color="yellow")
+    if (rest := len(image.unchecked) - _MOST_LISTED) > 0:
+        page.add(f"{rest:,} more; --format json lists them all", label="unchecked:", color="yellow")
+    page.gap()
+    if image.fabrics:
+        page.add(image.fabrics[0].origin, label="fabrics from")
+        for fabric in image.fabrics:
+            add_fabric(page, fabric)
+    page.add("; ".join(image.assumptions), label="assumed:")
+    page.gap()
+    worst = next(
+        (COLORS[severity] for severity in (Severity.ERROR, Severity.WARNING) if image.count(severity)), None
+    )
+    page.add(tally(image), color=worst or ("yellow" if image.unchecked else "green"))
+
+
+def tally(image: ImageReport) -> str:
+    counts = [counted(image.count(severity), severity) for severity in Severity if image.count(severity)]
+    parts = [f"{', '.join(counts) or 'No errors or warnings'} in {counted(image.objects, 'ELF file')}"]
+    if image.unchecked:
+        parts.append(f"{counted(len(image.unchecked), 'file')} could not be checked")
+    if image.hidden_notes:
+        parts.append(f"{counted(image.hidden_notes, 'note')} hidden (--notes)")
+    fixes = [finding.fix.safe for finding in image.findings if finding.fix]
+    if fixes:
+        parts.append(
+            f"{counted(sum(fixes), 'safe fix', 'safe fixes')}, {len(fixes) - sum(fixes)} unsafe (imagelint fix)"
+        )
+    return "; ".join(parts)
+
+
+def add_fabric(page: Page, fabric: FabricReport, label: str = "") -> None:
+    parts = [
+        f"{name.partition('.so')[0]} {path}" for name, path in fabric.libraries.items() if name != "provider"
+    ]
+    parts = list({part.partition(" ")[2]: part for part in parts}.values())
+    if fabric.problem:
+        parts.append(f"not reachable: {fabric.problem}")
+    page.add(", ".join(parts), label=f"{fabric.fabric}{label}:", indent=2)
+
+
+def add_finding(page: Page, finding: Finding) -> None:
+    page.add(finding.message, label=f"{finding.severity}[{finding.rule}]:", color=COLORS[finding.severity])
+    if finding.witness:
+        page.add(finding.witness.error, label="loader:", indent=2)
+    for chain in finding.chains:
+        if chain.title:
+            page.add(label=f"{chain.title}:", indent=2)
+        for depth, link in enumerate(chain.links if len(chain.links) > 1 else ()):
+            text = f"{link.path} [{link.via}]" + (f", {link.remark}" if link.remark else "")
+            page.add(f"└─ {text}" if depth else text, indent=4 + 2 * max(depth - 1, 0), hang=3)
+    if finding.search:
+        page.add(label="searched in order:", indent=2)
+    for number, stage in enumerate(finding.search, 1):
+        where = f"{stage.found}, {stage.outcome}" if stage.found else listing(stage.directories) or "none"
+        page.add(f"{number}. {stage.stage}: {where}", indent=4, hang=3)
+    for file in finding.files[:_MOST_LISTED]:
+        _add_file(page, file)
+    if finding.layer and all(file.layer != finding.layer for file in finding.files):
+        page.add(layer_text(finding.layer), indent=2)
+    others = finding.affected[1:]
+    facts = {"why:": finding.why, "effect:": finding.effect, "also fails:": listing(others)}
+    for label, text in facts.items():
+        if text:
+            page.add(text, label=label, indent=2)
+    if finding.fix:
+        _add_fix(page, finding.fix)
+    elif finding.advice:
+        page.add(finding.advice, label="fix:", indent=2)
+    page.add(f"imagelint explain {finding.rule}", label="more:", indent=2)
+
+
+def layer_text(layer: LayerRef) -> str:
+    command = " ".join(layer.created_by.split())
+    return f"layer {layer.number}" + (f": {command[:150]}{'...' * (len(command) > 150)}" if command else "")
+
+
+def _add_file(page: Page, file: FileRef) -> None:
+    page.add(file.path, label=f"{file.part}:", indent=2)
+    facts = [file.version, *file.packages, layer_text(file.layer) if file.layer else None]
+    if any(facts):
+        page.add("; ".join(filter(None, facts)), indent=4)
+
+
+def _add_fix(page: Page, fix: FixSummary) -> None:
+    safety = "safe" if fix.safe else f"unsafe: {'; '.join(fix.unsafe_because)}"
+    page.add(fix.summary, label=f"fix ({safety}):", indent=2, color="green" if fix.safe else "yellow")
+    most = _MOST_LISTED if len(fix.edits) <= _MOST_LISTED else 3
+    add_edits(page, fix.edits[:most])
+    if len(fix.edits) > most:
+        page.add(f"and {len(fix.edits) - most} more; imagelint fix shows them all", indent=4)
+
+
+def add_edits(page: Page, lines: list[str]) -> None:
+    for line in lines:
+        page.add(line, indent=4, color={"+": "green", "-": "red"}.get(line[:1]))
