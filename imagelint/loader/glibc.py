@@ -55,19 +55,17 @@ def glibc_version(tree: Tree, loader: Node, directories: Directories) -> tuple[i
     return NEWEST
 
 
-def has_hwcaps(version: tuple[int, int], directories: Directories) -> bool:
-    return version >= (2, 33) or _is_enterprise_linux_8(version, directories)
+def acts_as(release: tuple[int, int], directories: Directories) -> tuple[int, int]:
+    """Enterprise Linux 8 has backported the loader's changes to its 2.28. Debian's has another layout."""
+    return (2, 33) if release == (2, 28) and "/lib64" in directories else release
 
 
 def legacy_bits(architecture: Architecture, version: tuple[int, int]) -> dict[str, int]:
     """Return the legacy subdirectories that a release knows, each with its bit in the cache."""
-    newer = ("x86_64", "avx512_1", "haswell", "xeon_phi") if version < (2, 26) else ()
-    return {"tls": TLS_HWCAP} | {name: bit for name, bit in architecture.legacy_bits if name not in newer}
-
-
-def _is_enterprise_linux_8(version: tuple[int, int], directories: Directories) -> bool:
-    """Its 2.28 has later features backported. Debian's, the other one in use, has another layout."""
-    return version == (2, 28) and "/lib64" in directories
+    bits = {"tls": TLS_HWCAP, **dict(architecture.legacy_bits)}
+    if version < (2, 26) and "sse2" in bits:  # x86 was renumbered then
+        return {"tls": TLS_HWCAP, "sse2": 1 << 26, "i586": bits["i586"], "i686": bits["i686"]}
+    return bits
 
 
 def tunable(settings: Settings, name: str, default: int) -> int:
@@ -94,13 +92,14 @@ class Glibc(Linker):
         elf = node.entry.elf
         self.interpreter.names += (elf.soname if elf and elf.soname else split(name)[1],)
         self.system_directories = default_directories(tree, architecture, elf)
-        self.version = glibc_version(tree, node, self.system_directories)
+        self.release = glibc_version(tree, node, self.system_directories)
+        self.version = acts_as(self.release, self.system_directories)
         self._cache = cache if cache.little_endian == architecture.little_endian else LdCache()
         self._platform = settings.platform or architecture.platform
         library_directory = split(self.system_directories[0])[1]
         self._lib = f"lib/{library_directory}" if "-linux-" in library_directory else library_directory
 
-        self._hwcaps = architecture.hwcaps if has_hwcaps(self.version, self.system_directories) else ()
+        self._hwcaps = architecture.hwcaps if self.version >= (2, 33) else ()
         if architecture.machine == EM_X86_64:
             self._hwcaps = tuple(name for name in self._hwcaps if int(name[-1]) <= settings.x86_64_level)
         bits = legacy_bits(architecture, self.version)
@@ -215,9 +214,7 @@ class Glibc(Linker):
             return truncation(opened_as)
         if not elf.dynamic and not entry.unreadable:
             return Refusal(Fault.UNLOADABLE, "object file has no dynamic section")
-        if elf.pie and (
-            self.version >= (2, 30) or _is_enterprise_linux_8(self.version, self.system_directories)
-        ):
+        if elf.pie and self.version >= (2, 30):
             return Refusal(Fault.UNLOADABLE, "cannot dynamically load position-independent executable")
         return None
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from imagelint.elf.facts import ET_DYN, Elf
 from imagelint.index.model import FILE, SYMLINK, Entry, LayerIndex
 from imagelint.loader.architectures import ARCHITECTURES, EM_386, EM_X86_64, architecture_of
-from imagelint.loader.glibc import NEWEST, default_directories, glibc_version, has_hwcaps, legacy_bits
+from imagelint.loader.glibc import NEWEST, acts_as, default_directories, glibc_version, legacy_bits
 from imagelint.loader.ldcache import CacheEntry, LdCache, name_order
 from imagelint.rootfs.tree import Tree, join, split
 from imagelint.text import decode
@@ -77,7 +77,7 @@ class _Run:
         installed.sort(key=lambda pair: not (native and pair[0].matches(native)))
         self.architecture, loader = installed[0] if installed else (ARCHITECTURES[0], None)
         self.system = default_directories(tree, self.architecture, loader.entry.elf if loader else None)
-        self.version = glibc_version(tree, loader, self.system) if loader else NEWEST
+        self.version = acts_as(glibc_version(tree, loader, self.system), self.system) if loader else NEWEST
         self.legacy_bits = legacy_bits(self.architecture, self.version) if self.version < (2, 37) else {}
 
     def run(self, first: Sequence[str]) -> LdconfigResult:
@@ -152,7 +152,7 @@ class _Run:
         if self.version < (2, 37):
             line = line.partition("=")[0]  # the library type, from the days of libc5
         path = line.rstrip(_SPACE).rstrip("/")
-        if path and self.add_one(Directory(path, source)) and has_hwcaps(self.version, self.system):
+        if path and self.add_one(Directory(path, source)) and self.version >= (2, 33):
             for name in sorted(self.tree.children(_rooted(f"{path}/glibc-hwcaps"))):
                 if name[0] != "." and ":" not in name:
                     self.add_one(Directory(f"{path}/glibc-hwcaps/{name}", source, name))

@@ -70,7 +70,8 @@ class Linker(ABC):
     """One dynamic loader of an image. It keeps no state of any one process."""
 
     is_musl = False
-    version: tuple[int, int] | None = None  # glibc's
+    release: tuple[int, int] | None = None  # glibc's
+    version: tuple[int, int] | None = None  # the upstream release that it behaves like
     system_directories: Directories
 
     def __init__(

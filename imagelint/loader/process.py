@@ -65,7 +65,7 @@ class DynamicProcess(Process):
     def __init__(self, linker: Linker, binder: Binder, program: Loaded) -> None:
         self.program = program
         self.is_musl = linker.is_musl
-        self.glibc_version = linker.version
+        self.glibc_version = linker.release
         self.objects = self.global_scope = ()
         self._linker = linker
         self._binder = binder

@@ -49,7 +49,8 @@ class Binder:
     def __init__(self, glibc_version: tuple[int, int] | None) -> None:
         self._versioned = glibc_version is not None  # musl ignores versions
         self._stops_at_file = glibc_version is not None and glibc_version < (2, 30)
-        self._aborts = glibc_version is not None and glibc_version <= (2, 40)
+        # 2.17 is in use as Enterprise Linux 7's build, which does not abort.
+        self._aborts = glibc_version is not None and (2, 17) < glibc_version <= (2, 40)
         self._verdicts: dict[tuple[object, ...], Verdict] = {}
 
     def verdict(self, loaded: Loaded, elf: Elf) -> Verdict:
