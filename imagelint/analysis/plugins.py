@@ -17,6 +17,8 @@ from imagelint.policy.capture import OPENER_TEXT
 from imagelint.policy.model import PluginSystem, Policy
 from imagelint.rootfs.tree import Node, is_under, split
 
+_MOST_CONTEXTS = 200  # of the loads that bring an opener, in which to try a plugin that fails alone
+
 
 class Shipped(NamedTuple):
     """One plugin file."""
@@ -48,7 +50,8 @@ def open_first(state: State, calls: Iterable[Open]) -> State:
 def with_library(state: State, library: Node, *, is_global: bool = False) -> State:
     """Return a state in which a library is loaded, as if the program had linked it."""
     soname = library.entry.elf.soname if library.entry.elf else None
-    if state.object_at(library.path):
+    present = state.object_at(library.path)
+    if present and (not is_global or present in state.process.global_scope):
         return state
     return state.then(Open(Request(library.path, is_global), stands_for=soname))
 
@@ -91,7 +94,7 @@ class Plugins:
         return stand_ins
 
     def _load_at_launch(self, system: PluginSystem, interpreters: list[Host]) -> list[Host]:
-        """Let plugins meet the modules even if none links the opener, which may be built in or opened by name."""
+        """Let plugins meet modules even if none links the opener, as it may be built in or opened later."""
         openers = [opener for opener, systems in self._openers.values() if system in systems]
         if any(host in interpreters for opener in openers for host in self._reached.get(opener.path, ())):
             return []
@@ -152,12 +155,17 @@ class Plugins:
     ) -> None:
         if opener and opener.entry.elf and host.elf and not can_share_process(opener.entry.elf, host.elf):
             return
-        caller = opener.path if opener else None
-        alone = with_library(host.start, opener, is_global=system.kind == "module") if opener else host.start
+        place = opener.path if opener else ""
+        caller = _caller(opener)
+        states = [host.start, *contexts]
+        if opener:
+            # A host is linked in. And the first plugin that is opened globally makes its opener global too.
+            is_global = system.kind == "module" or "global" in system.flags
+            states = [with_library(state, opener, is_global=is_global) for state in states[:_MOST_CONTEXTS]]
         for request in map(Request.parse, system.opens_first):
-            for path in self._inventory.expand(_place(request.name, caller or "/")):
-                alone = alone.then(Open(request._replace(name=path)))
-        states = [state for state in (alone, *contexts) if not state.failure]
+            for path in self._inventory.expand(_place(request.name, place or "/")):
+                states = [state.then(Open(request._replace(name=path))) for state in states]
+        states = [state for state in dict.fromkeys(states) if not state.failure]
         if not states:
             return
         role = Role.MODULE if system.kind == "module" else Role.PLUGIN
@@ -165,7 +173,7 @@ class Plugins:
         loaded = self._load_chosen(host, system, opener, wanted, states)
         named = globs(tuple(name for choice in wanted for name in choice.names if not _is_searched(system)))
         loads = []
-        for plugin in self._shipped.get((system.name, caller or ""), ()):
+        for plugin in self._shipped.get((system.name, place), ()):
             elf = plugin.node.entry.elf
             if plugin.node.path in loaded or (elf and host.elf and self._is_foreign(system, plugin, host)):
                 continue
@@ -188,12 +196,13 @@ class Plugins:
         selection = system.selection
         if selection is None or not selection.searched:
             return set()
-        texts = (opener.entry.marks or {}).get(OPENER_TEXT.format(system.name), ()) if opener else ()
-        caller = opener.path if opener else None
+        marks = (opener and opener.entry.marks) or {}
+        if selection.if_opener_has and OPENER_TEXT.format(system.name) not in marks:
+            wanted = [choice for choice in wanted if choice.variable]
+        caller = _caller(opener)
         results = [
             (choice, _in_any(states, [Open(_request(system, name), caller) for name in choice.names]))
             for choice in wanted
-            if choice.variable or texts or not selection.if_opener_has
         ]
         found = [(choice, state) for choice, state in results if not is_not_found(state)]
         # With a list, the opener takes whichever is there. With no opener, nothing asks for it.
@@ -250,6 +259,10 @@ class Plugins:
         for template in system.directories:
             for pattern in substitute(_place(template, opener.path), self._scenario.env):
                 yield from self._inventory.directories(pattern)
+
+
+def _caller(opener: Node | None) -> str | None:
+    return opener.path if opener and not is_program(opener) else None
 
 
 def _place(template: str, opener: str) -> str:

@@ -53,7 +53,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A scan makes millions of objects that live until it ends, and the collector would walk them over and over.
+    # A scan makes millions of objects that live until it ends. The collector would walk them again and again.
     gc.set_threshold(500_000, 50, 100)
     try:
         cli(prog_name="imagelint")

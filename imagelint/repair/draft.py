@@ -25,6 +25,7 @@ class Draft:
     original: Analysis
     files: dict[str, FileEdit] = field(default_factory=dict)  # by real path
     env: dict[str, str | None] = field(default_factory=dict)
+    solved: frozenset[str] = frozenset()  # identities of the problems that these edits are for
 
     def layer(self, below: Tree) -> LayerIndex:
         entries = {}
@@ -75,7 +76,7 @@ class Draft:
             for key, value in (self.env | env).items()
             if value != self.original.launch.env.get(key)
         }
-        return Draft(self.original, files, merged)
+        return Draft(self.original, files, merged, self.solved)
 
     def _ldconfig_edits(self) -> dict[str, FileEdit]:
         """Return what running ldconfig would change."""

@@ -98,4 +98,5 @@ class Change:
     rebuilds_cache: bool = False
     unsafe_because: list[str] = field(default_factory=list)
     takeover: Takeover | None = None
+    moved_tools: list[str] = field(default_factory=list)  # the losing install's, which work on with the other
     remarks: list[str] = field(default_factory=list)

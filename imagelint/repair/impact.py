@@ -17,6 +17,7 @@ from imagelint.rootfs.tree import join, split
 from imagelint.rules.problem import listing
 from imagelint.rules.wording import subject_name
 
+NOTHING = "nothing"  # in place of a file that is no longer loaded
 LoadKey = tuple[str, ...]
 
 
@@ -39,7 +40,7 @@ class Impact:
                 if item.path not in remaining:
                     successor = new.find(item.request) or new.find((item.elf and item.elf.soname) or "")
                     self.changed.setdefault(before, []).append(
-                        (item.path, successor.path if successor else "nothing")
+                        (item.path, successor.path if successor else NOTHING)
                     )
                     if successor and successor.via is Via.HOST and not self.risks:
                         self.risks.append(

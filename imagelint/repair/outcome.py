@@ -11,9 +11,12 @@ from imagelint.errors import DestinationError
 from imagelint.findings import FabricReport, Finding, FixSummary, Severity
 from imagelint.inspection import Inspection
 from imagelint.repair.dockerfile import lines_to_paste
+from imagelint.repair.edits import Change
+from imagelint.repair.impact import NOTHING
 from imagelint.repair.planner import Plan, Solution
 from imagelint.report.describe import describe
 from imagelint.report.summarise import fabric_reports
+from imagelint.rules.problem import listing
 
 
 class Rebinding(msgspec.Struct):
@@ -74,11 +77,16 @@ def _repair(solution: Solution, inspection: Inspection) -> Repair:
     return Repair(
         finding=describe(solution.problem, replace(inspection, analysis=solution.draft.analysis)),
         fix=solution.summary(),
-        remarks=[remark for step in solution.steps for remark in step.change.remarks],
+        remarks=[remark for step in solution.steps for remark in _remarks(step.change)],
         rebindings=list(_rebindings(solution)),
         alternatives=[Option(*verdict) for verdict in solution.alternatives],
         rejected=[Option(*verdict) for verdict in solution.rejected],
     )
+
+
+def _remarks(change: Change) -> list[str]:
+    tools = [f"these tools go on working with the surviving libraries: {listing(change.moved_tools, 50)}"]
+    return [*change.remarks, *(tools if change.moved_tools else ())]
 
 
 def _rebindings(solution: Solution) -> Iterator[Rebinding]:
@@ -86,6 +94,7 @@ def _rebindings(solution: Solution) -> Iterator[Rebinding]:
     for step in solution.steps:
         for load, files in step.impact.changed.items():
             for old, new in files if load.subject.path not in step.change.files else ():
-                users.setdefault((old, new), {})[load.subject.path] = None
+                if new != NOTHING:
+                    users.setdefault((old, new), {})[load.subject.path] = None
     for (old, new), paths in sorted(users.items()):
         yield Rebinding(old, new, list(paths))

@@ -16,10 +16,10 @@ from imagelint.findings import FixSummary, Severity
 from imagelint.inspection import Inspection
 from imagelint.repair.diff import edit_lines
 from imagelint.repair.draft import Draft, ImpossibleError
-from imagelint.repair.edits import Change
+from imagelint.repair.edits import Change, Remove
 from imagelint.repair.impact import Impact, estimate, load_key, measure, replay, scenario_for
 from imagelint.repair.proposals import propose
-from imagelint.repair.takeover import tool_edits
+from imagelint.repair.takeover import own_tools
 from imagelint.rootfs.tree import split
 from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Problem, listing
@@ -51,12 +51,12 @@ class Step:
         """Return what had no part in the problem, and now loads other files."""
         cases = self.problem.failures
         involved = {load.subject.path for case in cases for load in (case.load, case.load.after) if load}
+        involved.update(self.change.files, self.change.moved_tools)
         hosts = {case.load.state.program for case in cases if case.load.after}
         return [
             load
             for load, files in self.impact.changed.items()
             if load.subject.path not in involved
-            and load.subject.path not in self.change.files
             and load.subject.role is not Role.ORPHAN
             and (is_in_use(load) or load.subject.role is Role.TOOL)
             # Whatever shares the process, or loads the very file that a warning is about, has a part in it.
@@ -179,8 +179,11 @@ class _Search:
         for step in candidates:
             # A proof can show a fix to be unsafe after all, and then a safe one further down is still wanted.
             is_settled = solution.steps and (not solution.unsafe_because or step.unsafe_because)
+            if is_settled and step.still_failing > solution.steps[0].still_failing:
+                solution.rejected.append(Verdict(step.change.summary, "it repairs only a part"))
+                continue
             if is_settled or proofs == _MOST_PROOFS:
-                reason = "; ".join(step.unsafe_because) or "it reaches further, or repairs less"
+                reason = "; ".join(step.unsafe_because) or "ranked lower: it changes more, or holds less firmly"
                 solution.alternatives.append(Verdict(step.change.summary, reason))
                 continue
             proofs += 1
@@ -209,14 +212,14 @@ class _Search:
         if (after.files, after.env) == (draft.files, draft.env):
             return "it changes nothing"
         impact = estimate(draft.analysis, after.analysis, change.files)
-        if (
-            change.takeover
-            and not self.env_only
-            and (tools := tool_edits(draft.analysis, change.takeover, impact.broken))
-        ):
-            change.files |= tools
-            after = draft.with_change(change)
-            impact = estimate(draft.analysis, after.analysis, change.files)
+        if takeover := change.takeover:
+            retired = own_tools(draft.analysis, takeover, impact.broken) if not self.env_only else {}
+            if retired:
+                change.files |= {load.subject.path: edit for load, edit in retired.items()}
+                after = draft.with_change(change)
+                impact = estimate(draft.analysis, after.analysis, change.files)
+            kept = own_tools(draft.analysis, takeover, impact.changed)
+            change.moved_tools = [load.subject.path for load in kept if load.subject.path not in change.files]
         if objection := impact.objection:
             return objection
         cases = [case for case in problem.failures if case.severity is problem.severity][:_MOST_REPLAYED]
@@ -236,8 +239,11 @@ class _Search:
             return objection
         if survivor := next((other for other in _visible(step.after) if _is_same(other, problem)), None):
             return f"it does not help everywhere: {survivor.message}"
+        step.after.solved |= {problem.identity}
         steps = [step]
         while blocker := _blocker(before, problem, steps[-1].after):
+            if blocker.identity in steps[-1].after.solved:
+                return f"it brings back a fault: {blocker.message}"
             is_too_deep = depth + len(steps) > _MOST_UNCOVERED
             solution = None if is_too_deep else self.solve(steps[-1].after, blocker, depth + len(steps))
             if solution is None or not solution.steps:
@@ -249,7 +255,8 @@ class _Search:
 def _replayed(case: Diagnosis, draft: Draft) -> str | None:
     """Return how a failure ends in a draft, if it still fails."""
     scenario = scenario_for(draft.analysis, case.run.scenario.runtime.name)
-    state = replay(case.load, scenario) if scenario else None
+    is_retired = any(isinstance(draft.files.get(call.request.name), Remove) for call in case.load.state.opens)
+    state = replay(case.load, scenario) if scenario and not is_retired else None
     failures = [state.failure, *(state.step.deferred if case.deferred else ())] if state else []
     return next((failure.message for failure in failures if failure), None)
 
@@ -264,14 +271,16 @@ def _is_same(other: Problem, problem: Problem) -> bool:
 
 
 def _blocker(before: Draft, problem: Problem, after: Draft) -> Problem | None:
-    """Return a problem that has to go too before a fix counts: one that it brought, or that makes it useless."""
+    """Return a problem that must go too: one that a fix brought, or one that makes the fix useless."""
     known = {identity for old in _visible(before) for identity in (old.identity, *old.folded)}
     failed = {_case_key(case) for old in before.problems for case in old.failures}
     wanted = {case.load.subject.path for case in problem.failures if case.severity is problem.severity}
     in_the_way = []
     for new in _visible(after):
         cases = [case for case in new.failures if case.severity is not Severity.NOTE]
-        if not cases and new.identity not in known and new.rule != "duplicate-provider":
+        # Putting one copy ahead of another leaves both, as intended.
+        is_intended = new.rule in ("duplicate-provider", "outranked-library") and new.keys[0] in problem.keys
+        if not cases and new.identity not in known and not is_intended:
             return new
         if any(
             _case_key(case) not in failed and (case.load.after or case.severity is Severity.ERROR)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from imagelint.analysis.analyze import Analysis
 from imagelint.loader.ldcache import LdCache
@@ -114,7 +115,7 @@ class _Proposer:
                 f"list {surviving} ahead of {losing} in ld.so.conf", Reach.CACHE, files, rebuilds_cache=True
             )
         # A directory of links moves the family and nothing else that lies beside it.
-        for directory, links in ((surviving, {}), self._family_directory(takeover)):
+        for directory, links in ((surviving, {}), *self._family_directory(takeover)):
             env = library_path.before(directory, losing)
             verb = "move" if library_path.has(directory) else "add"
             reach = Reach.LOCAL if library_path.has(directory) else Reach.ENVIRONMENT
@@ -128,6 +129,9 @@ class _Proposer:
             for change in self._own_paths(directory, inherited=True):
                 change.files |= links
                 yield change
+                if heirs := self._heirs(takeover):
+                    summary = f"{change.summary}, and let {listing(list(map(name_of, heirs)))} inherit it"
+                    yield replace(change, summary=summary, files=heirs | change.files)
         preloads = ":".join(filter(None, (analysis.launch.env.get("LD_PRELOAD"), takeover.surviving)))
         unsafe = ["preloads a library into every process"]
         yield Change(
@@ -137,16 +141,30 @@ class _Proposer:
             unsafe_because=unsafe,
         )
 
-    def _family_directory(self, takeover: Takeover) -> tuple[str, dict[str, FileEdit]]:
+    def _family_directory(self, takeover: Takeover) -> Iterator[tuple[str, dict[str, FileEdit]]]:
         surviving = split(takeover.surviving)[0]
         directory = join(_OWN_DIRECTORY, name_of(takeover.surviving).partition(".so")[0])
-        names = sorted(family_names(self._analysis, takeover, connected=False))
-        links: dict[str, FileEdit] = {
-            join(directory, name): Link(join(surviving, name))
-            for name in names
-            if self._tree.file(join(surviving, name))
+        beside = set(self._tree.children(surviving))
+        names = family_names(self._analysis, takeover, connected=False) & beside
+        if (
+            names
+            and (beside & self._analysis.inventory.duplicated) - names
+            and not self._tree.lstat(directory)
+        ):
+            yield directory, {join(directory, name): Link(join(surviving, name)) for name in sorted(names)}
+
+    def _heirs(self, takeover: Takeover) -> dict[str, FileEdit]:
+        """Turn into an RPATH each RUNPATH that would keep a library from inheriting its program's."""
+        programs = {case.load.state.program for case in self._problem.failures if case.load.after}
+        losing = split(takeover.losing)[0]
+        names = family_names(self._analysis, takeover, connected=False)
+        return {
+            loaded.path: Patch(("RPATH", loaded.elf.runpath))
+            for loaded, load in self._analysis.main.uses.items()
+            if load.state.program in programs and loaded.elf and loaded.elf.runpath
+            for name, bound in loaded.dependencies.items()
+            if name in names and split(bound.path)[0] == losing
         }
-        return (directory, links) if links and not self._tree.lstat(directory) else (surviving, {})
 
     def _own_paths(self, directory: str, *, inherited: bool) -> Iterator[Change]:
         """Patch what fails, or the objects with the need, or the programs that they load in."""
@@ -156,6 +174,8 @@ class _Proposer:
             {case.failure.requester.path for case in cases if case.failure.requester},
             {case.load.state.program for case in cases},
         ]
+        if any(case.load.after for case in cases):  # only the program's RPATH holds whatever the order
+            groups = groups[-1:]
         for binaries in (group for group in groups if 0 < len(group) <= _MOST_BINARIES):
             found = (
                 paths.own_path_change(self._analysis, path, directory, inherited=inherited)

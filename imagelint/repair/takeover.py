@@ -54,7 +54,7 @@ def family_names(analysis: Analysis, takeover: Takeover, *, connected: bool) -> 
 def library_edits(
     analysis: Analysis, takeover: Takeover, names: set[str], *, link: bool
 ) -> dict[str, FileEdit]:
-    """Remove the losing libraries. With `link`, the names that loaders and linkers ask for lead to the twins."""
+    """Remove the losing libraries. With `link`, the names that get asked for lead to their twins."""
     directory, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
     edits: dict[str, FileEdit] = {}
     for name, node in _libraries_beside(analysis, takeover.losing).items():
@@ -116,30 +116,24 @@ def header_edits(analysis: Analysis, takeover: Takeover) -> tuple[dict[str, File
     return edits, remarks
 
 
-def tool_edits(analysis: Analysis, takeover: Takeover, broken: Iterable[Load]) -> dict[str, FileEdit]:
-    """Relink or remove those of the broken programs that are the losing install's own tools, off PATH."""
-    edits: dict[str, FileEdit] = {}
-    prefix = install_prefix(takeover.losing)
-    for load in broken:
-        path, name = load.subject.path, split(load.subject.path)[1]
+def own_tools(analysis: Analysis, takeover: Takeover, loads: Iterable[Load]) -> dict[Load, FileEdit]:
+    """Pick the losing install's own tools off PATH, each with the edit that retires it."""
+    tools: dict[Load, FileEdit] = {}
+    prefix, surviving = install_prefix(takeover.losing), install_prefix(takeover.surviving)
+    for load in loads:
+        path = load.subject.path
         if load.subject.role is not Role.TOOL or install_prefix(path) != prefix:
             continue
-        places = (
-            join(install_prefix(takeover.surviving), f"{directory}/{name}") for directory in ("bin", "sbin")
-        )
-        twin = next(
-            (
-                node.path
-                for node in map(analysis.tree.file, places)
-                if node and node.path != path and is_program(node)
-            ),
-            None,
-        )
-        if _is_own_tool(analysis, takeover, load, has_twin=twin is not None):
-            edits[path] = (
-                Link(twin, "tool of the losing install") if twin else Remove("tool of the losing install")
-            )
-    return edits
+        places = (join(surviving, f"{directory}/{split(path)[1]}") for directory in ("bin", "sbin"))
+        twins = [
+            node.path
+            for node in map(analysis.tree.file, places)
+            if node and is_program(node) and node.path != path
+        ]
+        if _is_own_tool(analysis, takeover, load, has_twin=bool(twins)):
+            remark = "tool of the losing install"
+            tools[load] = Link(twins[0], remark) if twins else Remove(remark)
+    return tools
 
 
 def _is_own_tool(analysis: Analysis, takeover: Takeover, load: Load, *, has_twin: bool) -> bool:

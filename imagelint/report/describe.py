@@ -12,7 +12,7 @@ from imagelint.inspection import Inspection
 from imagelint.loader.model import Fault, Loaded, Via
 from imagelint.rootfs.tree import split
 from imagelint.rules.diagnosis import Diagnosis
-from imagelint.rules.problem import Problem
+from imagelint.rules.problem import Problem, listing
 from imagelint.rules.wording import effect, subject_name, wanted
 
 
@@ -26,7 +26,7 @@ def describe(problem: Problem, inspection: Inspection) -> Finding:
     finding = Finding(
         rule=problem.rule,
         severity=problem.severity,
-        message=problem.message + _where(problem, inspection),
+        message=problem.message + _also_missing(problem) + _where(problem, inspection),
         paths=list(dict.fromkeys([*problem.files, *_subjects(lead)])),
         layer=_layer(problem.layer, inspection) or _latest(files),
         witness=problem.witness or witness_of(problem),
@@ -59,6 +59,13 @@ def witness_of(problem: Problem) -> Witness | None:
 def _subjects(lead: Diagnosis | None) -> list[str]:
     loads = filter(None, (lead.load, lead.load.after)) if lead else ()
     return [load.subject.path for load in loads if load.subject.path.startswith("/")]
+
+
+def _also_missing(problem: Problem) -> str:
+    missing = (case.failure for case in problem.failures if case.severity is problem.severity)
+    names = dict.fromkeys(split(item.name)[1] for item in missing if item.fault is Fault.MISSING_LIBRARY)
+    others = [name for name in names if name not in problem.message]
+    return f"; likewise {listing(others, 6)}" if others else ""
 
 
 def _where(problem: Problem, inspection: Inspection) -> str:

@@ -53,7 +53,8 @@ def _assumptions(inspection: Inspection) -> Iterator[str]:
     ]
     yield f"started by {chosen.runtime.title}" + (f"; also checked as {listing(others, 9)}" if others else "")
     if chosen.host_libraries:
-        yield f"the host supplies the {listing([driver.name for driver in analysis.policy.drivers])} driver's libraries"
+        vendors = listing([driver.name for driver in analysis.policy.drivers])
+        yield f"the host supplies the {vendors} driver's libraries"
     for variable, (script, line) in chosen.startup.origins.items():
         if variable.startswith("LD_"):
             yield f"{script} sets {variable} (line {line})"

@@ -22,11 +22,12 @@ def check(analysis: Analysis) -> Iterator[Problem]:
         has_placeholders = any(map(analysis.inventory.expand, found.driver.placeholders_if))
         paths = [path for path, node in found.files.items() if node.entry.size or not has_placeholders]
         if paths:
+            names = listing(list(map(name_of, paths)))
             yield Problem(
                 (("driver", found.directory), *(("unloadable", node.path) for node in found.files.values())),
-                f"{found.directory} has files of the {found.driver.name} driver: {listing(list(map(name_of, paths)))}",
+                f"{found.directory} has files of the {found.driver.name} driver: {names}",
                 dict.fromkeys(paths, "belongs to the host"),
-                effect="on a host with another driver version, the container may fail to start or find no GPU",
+                effect="with another driver version on the host, the container may not start or find no GPU",
                 remedies=(Discard(tuple(paths)),),
                 advice="remove these files, and let the runtime mount the host's",
             )

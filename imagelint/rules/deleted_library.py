@@ -37,9 +37,10 @@ def cause(case: Diagnosis) -> Problem | None:
         return None
     path, layer = max(removals, key=lambda item: (split(item[0])[0] in searched, item[1]))
     is_hidden = case.analysis.is_mounted(path)
+    culprit = "a mount hides" if is_hidden else f"layer {layer + 1} deleted"
     return Problem(
         (("deleted", _topmost_absent(tree, path)), ("library", name)),
-        f"{case.fails}: {case.needer} needs {name}, and {'a mount hides' if is_hidden else f'layer {layer + 1} deleted'} {path}",
+        f"{case.fails}: {case.needer} needs {name}, and {culprit} {path}",
         {path: "deleted"},
         remedies=tuple(Reach(case.failure.name, copy.path) for copy in case.copies(name)[:3]),
         layer=layer,

@@ -110,6 +110,8 @@ class Diagnosis:
             if any(copy.path != loaded.path and self.serves(copy, name) for copy in self.copies(name)):
                 return name, loaded
         symbol = failure.symbols[0]
+        program = self.load.state.process.program
+        candidates += [(program.path, program)] if program is not failure.requester else []
         likeness = {pair: _likeness(symbol, pair[1].elf) for pair in candidates if self.load.subject.live}
         best = max(likeness, key=likeness.__getitem__, default=None)
         return best if best and likeness[best] >= (8 if symbol.startswith(b"_Z") else 4) else None

@@ -24,7 +24,7 @@ def check(analysis: Analysis) -> Iterator[Problem]:
             (("driver", found.directory),),
             f"{found.directory} is {found.how}, and offers link-time stubs: {names}",
             dict.fromkeys(found.files, "stub") | ({found.conf: "lists the directory"} if found.conf else {}),
-            effect="a program that gets a stub in place of the real library loads, and then every call into it fails",
+            effect="a program that gets a stub loads, and then every call into it fails",
             advice="take the stubs off the run-time path, and keep them on LIBRARY_PATH",
             remedies=(Unlist(found.directory),) if found.are_all_stubs else (Discard(tuple(found.files)),),
             settings=found.settings,

@@ -40,7 +40,7 @@ def check(analysis: Analysis) -> Iterator[Problem]:
                     (("instances", family.name, one, other), two_installs(one, other)),
                     f"{who} map{'s' * (len(loads) == 1)} {family.name} twice: {one} and {other}",
                     {one: "first instance", other: "second instance"},
-                    effect="both load, but each keeps its own state, so they may miss devices, reject handles or abort",
+                    effect="each keeps its own state, so they may miss devices, reject handles or abort",
                     remedies=(Prefer(one, other), Prefer(other, one)),
                     advice="make both use one copy",
                 )

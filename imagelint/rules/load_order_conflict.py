@@ -38,9 +38,10 @@ def cause(case: Diagnosis) -> Problem | None:
             files.setdefault(loaded.path_owner.path, f"its {loaded.via} leads to {_directory(loaded)}")
     return Problem(
         (two_installs(winner.path, loser.path),),
-        f"{start}: that loads {winner.path} {case.how_found(winner)}, in place of {loser.path}, and {lack(case)}",
+        f"{start}: that loads {winner.path} {case.how_found(winner)}, in place of {loser.path}, "
+        f"and {lack(case)}",
         files,
-        why=f"a process has one {name}. The first to ask for it decides which, and later search paths are not consulted",
+        why=f"a process has only one {name}: whoever asks first decides, whatever later search paths say",
         settings=(*case.settings_behind(winner), *(case.settings_behind(wanted) if wanted else ())),
         remedies=(Prefer(loser.path, winner.path), Prefer(winner.path, loser.path)),
         advice=f"rebuild one side against the other's {name}",

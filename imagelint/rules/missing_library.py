@@ -9,9 +9,11 @@ To fix it, install the library. If your site mounts it, say so with `--mount`.
 
 from __future__ import annotations
 
+from imagelint.analysis.loads import Role
+from imagelint.findings import Severity
 from imagelint.loader.model import Fault
 from imagelint.rules.diagnosis import Diagnosis
-from imagelint.rules.problem import Problem, listing, name_of
+from imagelint.rules.problem import Key, Problem, listing, name_of
 from imagelint.rules.wording import where_to_get
 
 
@@ -44,7 +46,7 @@ def cause(case: Diagnosis) -> Problem | None:
     )
     source = where_to_get(case, name)
     return Problem(
-        (("library", name),),
+        (("library", name), *_optional_parts_of(case, name)),
         f"{case.fails}: {case.needer} needs {failure.name}, which is not in the image",
         {failure.requester.path: "needs it"} if failure.requester else {},
         why="; ".join(facts),
@@ -52,3 +54,19 @@ def cause(case: Diagnosis) -> Problem | None:
         if source
         else f"install the package that has {name}, or copy it from the build stage",
     )
+
+
+def _optional_parts_of(case: Diagnosis, name: str) -> list[Key]:
+    """A wheel that leaves its libraries to the user to install is one cause, however many they are."""
+    packages = case.analysis.packages
+    if (
+        case.severity is not Severity.WARNING
+        or case.load.subject.role is not Role.MODULE
+        or packages.listing(name)
+    ):
+        return []
+    return [
+        ("optional", owner.name)
+        for owner in packages.owners(case.load.subject.path)
+        if owner.manager == "pip"
+    ]

@@ -46,7 +46,7 @@ def check(analysis: Analysis) -> Iterator[Problem]:
                         (("prefix", variable),),
                         f"{variable} is {value}, but {subject_name(load.subject)} loads {library.path}",
                         {library.path: "loaded"},
-                        effect="it takes components and settings from the wrong install, and MPI_Init may fail",
+                        effect="it takes its components from the wrong install, and MPI_Init may fail",
                         advice=f"set {variable} to {install_prefix(library.path)}, or unset it",
                         remedies=(SetVariable(variable, install_prefix(library.path)),),
                         settings=(Setting(variable, value or ""),),
@@ -96,7 +96,8 @@ def _check_launcher(
         if not (belongs(library) or is_own_tool or load.subject.variant_of in served):
             yield Problem(
                 (("launcher", split(launcher.path)[0], split(library.path)[0]),),
-                f"{command} is not from the install of {library.path}, which {subject_name(load.subject)} loads",
+                f"{command} is not from the install of {library.path}, "
+                f"which {subject_name(load.subject)} loads",
                 {launcher.path: "launcher", library.path: "loaded"},
                 effect="every process may believe that it is rank 0 of 1, and no error is reported",
                 advice="put the matching launcher first on PATH, or keep one MPI",

@@ -54,6 +54,11 @@ def _of_subject(case: Diagnosis) -> tuple[Severity, str]:
         siblings = _siblings(load)
         if siblings and _is_absent(case):
             return WARNING, "other modules of its package load, so this may be an optional part"
+        if siblings and _expects_a_host(case):
+            return (
+                WARNING,
+                "other modules of its package load, and this one relies on a library that it does not link",
+            )
         name = case.failure.name
         if case.failure.fault is Fault.MISSING_LIBRARY and any(
             other.state.process.find(name) for other in siblings
@@ -83,6 +88,15 @@ def _siblings(load: Load) -> list[Load]:
         and other.subject.role is load.subject.role
         and not other.failure
     ]
+
+
+def _expects_a_host(case: Diagnosis) -> bool:
+    """Tell whether a missing symbol can only have been meant to come from something opened globally."""
+    requester = case.failure.requester
+    if not (case.failure.symbols and requester) or case.provider or case.failure.version:
+        return False
+    # A library with versions would have given the symbol one at link time.
+    return all(item.elf and item.elf.defined_versions for item in requester.dependencies.values())
 
 
 def _is_absent(case: Diagnosis) -> bool:

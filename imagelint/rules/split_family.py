@@ -38,7 +38,7 @@ def check(analysis: Analysis) -> Iterator[Problem]:
                 f"{family.name} is split: {one.path}{mine} gets {other.path}{theirs}"
                 + (f" in place of its own {twin.path}" if twin else ""),
                 {one.path: "member", other.path: "chosen"} | ({twin.path: "would serve"} if twin else {}),
-                effect="everything loads, but members of different releases may crash or refuse to work together",
+                effect="everything loads, but mixed releases may crash or refuse to work together",
                 remedies=(Prefer(twin.path, other.path),) if twin else (),
                 advice="put one install first on the search path, or remove the other",
                 settings=settings_behind(partner, run.scenario.env),

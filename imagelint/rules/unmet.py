@@ -10,6 +10,7 @@ from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Problem
 from imagelint.rules.remedies import Prefer
 from imagelint.rules.wording import wanted, where_to_get
+from imagelint.text import decode
 
 
 def unmet_need(case: Diagnosis) -> Problem:
@@ -17,7 +18,7 @@ def unmet_need(case: Diagnosis) -> Problem:
     needer = requester.path if requester else case.load.subject.path
     if case.provider is None:
         return Problem(
-            (("consumer", needer),),
+            (("consumer", needer), ("symbol", *map(decode, case.failure.symbols[:1]))),
             f"{case.fails}: {case.needer} needs {wanted(case)}, which nothing in the process defines",
             {needer: "needs it"},
             advice=f"rebuild {needer} against the libraries in this image",

@@ -26,7 +26,8 @@ def cause(case: Diagnosis) -> Problem | None:
         path = case.analysis.launch.env.get("LD_LIBRARY_PATH")
         return Problem(
             (("mount", mount),),
-            f"{failure.name} will not be found: the driver is mounted at {mount}, which is not on LD_LIBRARY_PATH",
+            f"{failure.name} will not be found: the driver is mounted at {mount}, "
+            "which is not on LD_LIBRARY_PATH",
             settings=(Setting("LD_LIBRARY_PATH", mount),),
             remedies=(SetVariable("LD_LIBRARY_PATH", ":".join(filter(None, (path, mount)))),),
             effect="no program finds the GPU, and some frameworks silently run on the CPU",
@@ -36,6 +37,7 @@ def cause(case: Diagnosis) -> Problem | None:
         return None
     return Problem(
         (("target", subject.demanded_by, failure.name), ("library", failure.name)),
-        f"the policy {subject.demanded_by} demands the {subject.title}, but {failure.name} is not in the image",
+        f"the policy {subject.demanded_by} demands the {subject.title}, "
+        f"but {failure.name} is not in the image",
         advice=f"install {where_to_get(case, failure.name) or failure.name}",
     )

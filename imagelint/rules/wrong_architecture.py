@@ -40,7 +40,8 @@ def cause(case: Diagnosis) -> Problem | None:
     copies = case.copies(name)
     return Problem(
         (("platform", split(stranger.path)[0], _platform(stranger.entry.elf)),),
-        f"{case.fails}: {stranger.path} was built for {_platform(stranger.entry.elf)}, not {_platform(native)}",
+        f"{case.fails}: {stranger.path} was built for {_platform(stranger.entry.elf)}, "
+        f"not {_platform(native)}",
         {stranger.path: "wrong platform"},
         advice=_ADVICE,
         remedies=(Discard((stranger.path,)), *(Reach(name, copy.path) for copy in copies[:3]))

@@ -14,7 +14,8 @@ REQUIRES = Probe(
 IMPORTS = Probe(
     "python-imports",
     ("__init__.py",),
-    r"^[ \t]*(?:import +[\w., ]+|from +\.+ +import +(?:\([^)]{0,400}|[\w, ]+)|from +[\w.]+(?: +import +_\w+)?)",
+    r"^[ \t]*(?:import +[\w., ]+"
+    r"|from +\.+ +import +(?:\([^)]{0,400}|[\w, ]+)|from +[\w.]+(?: +import +_\w+)?)",
     ("import",),
 )
 LOADER_CALLS = Probe(
