@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
+from imagelint.config import Config, load_config
 from imagelint.findings import ImageReport
 from imagelint.inspection import inspect_source
 from imagelint.options import Options
-from imagelint.report.summarise import summarise
+from imagelint.review import prepare_review
 
 if TYPE_CHECKING:
     from imagelint.repair.outcome import FixReport
@@ -17,10 +18,21 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str]
 
 
-def scan(source: Source, *, notes: bool = False, **options: Unpack[Options]) -> ImageReport:
-    """Scan one image. Raises ImagelintError if that cannot be done."""
-    with inspect_source(source, options) as inspection:
-        return summarise(inspection, notes=notes)
+def scan(
+    source: Source,
+    *,
+    notes: bool = False,
+    config: Source | None = None,
+    baseline: Source | None = None,
+    **options: Unpack[Options],
+) -> ImageReport:
+    """Scan one image. Raises ImagelintError if that cannot be done.
+
+    Unlike the command, this reads a configuration file only if `config` names one.
+    """
+    settings = Config() if config is None else load_config(config)
+    options = {"policies": settings.policies, "runtime": settings.runtime, **options}
+    return prepare_review(settings, options, notes=notes, baseline=baseline).of_source(source, options)
 
 
 def fix(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import date
 from enum import StrEnum
 
 import msgspec
@@ -80,6 +81,15 @@ class FixSummary(msgspec.Struct, frozen=True):
     unsafe_because: list[str] = []
 
 
+class Location(msgspec.Struct, frozen=True):
+    """A Dockerfile instruction."""
+
+    file: str
+    line: int
+    end_line: int
+    instruction: str
+
+
 class Finding(msgspec.Struct, kw_only=True):
     rule: str
     severity: Severity
@@ -98,6 +108,15 @@ class Finding(msgspec.Struct, kw_only=True):
     affected: list[str] = []  # everything that fails from this cause
     demanded_by: str | None = None  # a target policy that needs what fails
     fix: FixSummary | None = None
+    location: Location | None = None  # the instruction that completed the cause
+    counts_because: str = ""  # why it is reported although the baseline has it
+    newly_affected: list[str] = []  # the part of `affected` that did not fail in the baseline
+
+
+class Ignored(msgspec.Struct):
+    finding: Finding
+    reason: str
+    expires: date | None = None
 
 
 class Unchecked(msgspec.Struct, frozen=True):
@@ -129,6 +148,11 @@ class ImageReport(msgspec.Struct, kw_only=True):
     assumptions: list[str] = []
     fabrics: list[FabricReport] = []
     layers: list[LayerInfo] = []
+    baseline: str | None = None  # what the image was compared with
+    inherited: list[Finding] = []  # the baseline has these too, so they are not among `findings`
+    ignored: list[Ignored] = []  # nor are those that the configuration ignores
+    dockerfile: str | None = None
+    remarks: list[str] = []  # such as a history that does not match the Dockerfile
 
     def count(self, severity: Severity) -> int:
         return sum(finding.severity is severity for finding in self.findings)
@@ -137,3 +161,12 @@ class ImageReport(msgspec.Struct, kw_only=True):
 class Report(msgspec.Struct, kw_only=True):
     schema: int = 1
     images: list[ImageReport]
+    remarks: list[str] = []  # unused and expired ignores
+    fail_on: str = "error"
+
+    def fails(self, finding: Finding) -> bool:
+        return self.fail_on != "never" and finding.severity.weight >= Severity(self.fail_on).weight
+
+    @property
+    def failed(self) -> bool:
+        return any(self.fails(finding) for image in self.images for finding in image.findings)

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from imagelint.analysis.analyze import Analysis
-from imagelint.findings import FabricReport, ImageReport, LayerInfo, Severity, Unchecked
+from imagelint.findings import FabricReport, Finding, ImageReport, LayerInfo, Severity, Unchecked
 from imagelint.inspection import Inspection
-from imagelint.report.describe import describe
+from imagelint.report.describe import describe, fingerprint
 from imagelint.rules.problem import Problem, listing
 
 
-def summarise(inspection: Inspection, *, notes: bool = False, fixes: bool = True) -> ImageReport:
+def summarise(
+    inspection: Inspection,
+    *,
+    notes: bool = False,
+    fixes: bool = True,
+    severities: Mapping[str, Severity] | None = None,
+) -> ImageReport:
+    """`severities` replaces the severity of all findings of a rule."""
     analysis, image = inspection.analysis, inspection.image
-    shown = [problem for problem in inspection.problems if notes or problem.severity is not Severity.NOTE]
-    findings = [describe(problem, inspection) for problem in shown]
-    if fixes and any(map(_is_worth_fixing, shown)):
-        from imagelint.repair.planner import Planner
-
-        planner = Planner(inspection)
-        for problem, finding in zip(shown, findings, strict=True):
-            finding.fix = planner.best_fix(problem) if _is_worth_fixing(problem) else None
+    levels = {
+        problem: (severities or {}).get(problem.rule, problem.severity) for problem in inspection.problems
+    }
+    shown = [problem for problem, level in levels.items() if notes or level is not Severity.NOTE]
+    shown.sort(key=lambda problem: -levels[problem].weight)
+    findings = [replace(describe(problem, inspection), severity=levels[problem]) for problem in shown]
+    if fixes:
+        add_fixes(inspection, findings)
     return ImageReport(
         source=image.source,
         objects=len({node.entry for node in analysis.inventory.objects}),
@@ -31,6 +40,17 @@ def summarise(inspection: Inspection, *, notes: bool = False, fixes: bool = True
         fabrics=fabric_reports(analysis),
         layers=[LayerInfo(layer.digest, layer.diff_id, layer.created_by) for layer in image.layers],
     )
+
+
+def add_fixes(inspection: Inspection, findings: list[Finding]) -> None:
+    """Give each finding its best fix. Proving one takes a second analysis."""
+    fixable = {fingerprint(problem): problem for problem in inspection.problems if _is_worth_fixing(problem)}
+    if wanted := [finding for finding in findings if finding.fingerprint in fixable]:
+        from imagelint.repair.planner import Planner
+
+        planner = Planner(inspection)
+        for finding in wanted:
+            finding.fix = planner.best_fix(fixable[finding.fingerprint])
 
 
 def _is_worth_fixing(problem: Problem) -> bool:

@@ -1,0 +1,1 @@
+"""Finds the Dockerfile instruction behind a finding."""

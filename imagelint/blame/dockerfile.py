@@ -1,0 +1,5 @@
+"""Reads a Dockerfile as far as blame needs it."""
+
+
+class Dockerfile:
+    pass

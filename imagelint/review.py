@@ -1,0 +1,60 @@
+"""Takes one source all the way to its finished report."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from imagelint.config import Config
+from imagelint.findings import ImageReport, Report
+from imagelint.inspection import Inspection, inspect_source
+from imagelint.options import Options
+from imagelint.report.summarise import add_fixes, summarise
+
+if TYPE_CHECKING:
+    from imagelint.blame.dockerfile import Dockerfile
+    from imagelint.gate.baseline import Baseline
+
+
+@dataclass(frozen=True)
+class Review:
+    """What decides how an image's findings are reported. One review serves every source of a run."""
+
+    config: Config = field(default_factory=Config)
+    notes: bool = False
+    baseline: Baseline | None = None
+    dockerfile: Dockerfile | None = None
+
+    def of_source(self, source: str | os.PathLike[str], options: Options) -> ImageReport:
+        with inspect_source(source, options) as inspection:
+            return self.of_inspection(inspection)
+
+    def of_inspection(self, inspection: Inspection) -> ImageReport:
+        """Afterwards `findings` holds only what counts: nothing ignored, and nothing inherited."""
+        severities = self.config.rule_severities
+        report = summarise(inspection, notes=self.notes, fixes=False, severities=severities)
+        self.config.set_aside_ignored(report)
+        if self.baseline:
+            self.baseline.set_aside_inherited(report, severities)
+        add_fixes(inspection, report.findings)
+        return report
+
+    def gather(self, images: list[ImageReport], fail_on: str) -> Report:
+        return Report(images=images, remarks=list(self.config.stale_ignores(images)), fail_on=fail_on)
+
+
+def prepare_review(
+    config: Config,
+    options: Options,
+    *,
+    notes: bool = False,
+    baseline: str | os.PathLike[str] | None = None,
+    dockerfile: Dockerfile | None = None,
+) -> Review:
+    earlier = None
+    if baseline is not None:
+        from imagelint.gate.baseline import load_baseline
+
+        earlier = load_baseline(baseline, options, notes=notes or bool(config.severities))
+    return Review(config, notes, earlier, dockerfile)
