@@ -117,6 +117,7 @@ class Dynamic:
         for address, length in spans:
             if length <= MAX_TABLE and (place := self.layout.locate(address)):
                 self.layout.source.expect(place[0], min(length, place[1]))
+        self.layout.source.settle()
 
     def names(self, offsets: Sequence[int]) -> list[bytes]:
         strings = self._strings

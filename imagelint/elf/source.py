@@ -30,6 +30,9 @@ class Source(ABC):
     def suspect(self, offset: int, length: int) -> None:  # noqa: B027
         """Hear that tables may lie at the start of these bytes."""
 
+    def settle(self) -> None:  # noqa: B027
+        """Hear that every table has been announced, so suspicions are over."""
+
     def read(self, offset: int, length: int, what: str) -> bytes:
         if length > MAX_TABLE:
             raise ElfError(f"its {what} is larger than the limit of {MAX_TABLE >> 20} MiB")

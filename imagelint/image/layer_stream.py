@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 from imagelint.elf.packing import zstd
 from imagelint.errors import LayerError
@@ -21,7 +22,10 @@ T = TypeVar("T")
 Advance = Callable[[int], None]
 Consumer = Callable[[Iterator[bytes]], T]  # one pass over the chunks of a plain tar
 
-CHUNK = 1 << 20
+READ_SIZE = 1 << 20
+# Well below READ_SIZE, so that most inflated chunks are full. Odd sizes leave holes in the heap.
+CHUNK = 256 << 10
+_SWITCH_INTERVAL = 0.0005  # the inflating thread waits this long for the GIL after each chunk
 # A layer is a bomb once it is past both. Real layers expand two to five times.
 BOMB_SIZE = 16 << 30
 BOMB_RATIO = 200
@@ -60,7 +64,7 @@ def _sniff(head: bytes) -> Callable[[], _Decompressor] | None:
 def _inflate(stored: Iterator[bytes], start: Callable[[], _Decompressor]) -> Iterator[bytes]:
     """Decode every gzip member or zstd frame."""
     member: _Decompressor | None = None
-    step = CHUNK
+    step = READ_SIZE
     for chunk in stored:
         rest = memoryview(chunk)
         while rest:
@@ -69,7 +73,7 @@ def _inflate(stored: Iterator[bytes], start: Callable[[], _Decompressor]) -> Ite
                     break
                 member = start()
             fed, rest = rest[:step], rest[step:]
-            step = min(2 * step, CHUNK)
+            step = min(2 * step, READ_SIZE)
             plain = member.decompress(fed, CHUNK)
             yield plain
             # isal can ask for input while it still holds output.
@@ -110,13 +114,23 @@ def _coalesce(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _ahead(chunks: Iterator[bytes], depth: int, stop: threading.Event) -> Iterator[bytes]:
     """Produce chunks in another thread. Reading, hashing and inflating all release the GIL."""
-    for _, chunk in zip(range(2), chunks, strict=False):  # a small layer is not worth a thread
-        yield chunk
-    if (following := next(chunks, None)) is None:
-        return
-    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(depth)
 
-    def put(item: bytes | BaseException | None) -> bool:
+    def batch() -> list[bytes]:
+        """Waking a thread is dear, so hand over several chunks at once."""
+        taken, length = [], 0
+        for chunk in chunks:
+            taken.append(chunk)
+            length += len(chunk) or READ_SIZE
+            if length >= 2 * READ_SIZE:
+                break
+        return taken
+
+    yield from batch()
+    if not (second := batch()):  # a small layer is not worth a thread
+        return
+    ready: queue.Queue[list[bytes] | BaseException] = queue.Queue(depth)
+
+    def put(item: list[bytes] | BaseException) -> bool:
         while not stop.is_set():
             with suppress(queue.Full):
                 ready.put(item, timeout=0.2)
@@ -125,23 +139,24 @@ def _ahead(chunks: Iterator[bytes], depth: int, stop: threading.Event) -> Iterat
 
     def produce() -> None:
         try:
-            if all(map(put, chunks)):
-                put(None)
+            if all(map(put, iter(batch, []))):
+                put([])
         except BaseException as error:
             put(error)
 
     threading.Thread(target=produce, daemon=True).start()
-    yield following
+    yield from second
+    del second
     while not stop.is_set():
         try:
             item = ready.get(timeout=0.2)
         except queue.Empty:
             continue
-        if item is None:
-            return
         if isinstance(item, BaseException):
             raise item
-        yield item
+        if not item:
+            return
+        yield from item
 
 
 class LayerPass(Generic[T]):
@@ -166,8 +181,10 @@ class LayerPass(Generic[T]):
         self._stop = threading.Event()
         self.undecodable: MalformedLayer | None = None
         self._malformed: MalformedLayer | None = None
+        usual_interval = sys.getswitchinterval()
+        sys.setswitchinterval(min(usual_interval, _SWITCH_INTERVAL))
         try:
-            chunks = self._reporting(_ahead(self._plain(), 16, self._stop), advance)
+            chunks = self._reporting(_ahead(self._plain(), 8, self._stop), advance)
             try:
                 if consume:
                     self._result = consume(chunks)
@@ -178,6 +195,8 @@ class LayerPass(Generic[T]):
                 pass
         finally:
             self._stop.set()
+            if usual_interval > _SWITCH_INTERVAL:
+                sys.setswitchinterval(usual_interval)
         hashes = filter(None, (self._stored_hash, self._plain_hash))
         self.digests = [f"{algorithm}:{found.hexdigest()}" for found in hashes]
 
@@ -196,7 +215,7 @@ class LayerPass(Generic[T]):
                 yield chunk
 
     def _stored(self) -> Iterator[bytes]:
-        while chunk := self._reader.read(CHUNK):
+        while chunk := self._reader.read(READ_SIZE):
             self._stored_hash.update(chunk)
             self.stored_size += len(chunk)
             yield chunk
@@ -204,7 +223,7 @@ class LayerPass(Generic[T]):
                 return
 
     def _plain(self) -> Iterator[bytes]:
-        stored = _ahead(_coalesce(self._stored()), 4, self._stop)
+        stored = _ahead(_coalesce(self._stored()), 2, self._stop)
         try:
             head = b""
             while len(head) < 16 and (chunk := next(stored, b"")):
@@ -215,7 +234,7 @@ class LayerPass(Generic[T]):
                 self._plain_hash = None
                 yield head
                 yield from stored
-        except (isal_zlib.error, zstd.ZstdError) as error:
+        except (igzip_lib.IsalError, zstd.ZstdError) as error:  # type: ignore[misc]  # isal's stub is wrong
             self.undecodable = MalformedLayer(f"its compressed data is damaged ({error})")
         except MalformedLayer as error:
             self.undecodable = error

@@ -6,6 +6,7 @@ beside threads and open connections, or import the caller's main module again, w
 
 from __future__ import annotations
 
+import os
 import pickle
 import queue
 import subprocess
@@ -81,11 +82,7 @@ class _Pool:
         declined = []
         try:
             for _ in range(count):
-                command = [sys.executable, "-P", "-c", _BOOTSTRAP, *map(str, sys.path)]
-                try:
-                    workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-                except OSError as error:
-                    raise ImagelintError(f"cannot start a worker process: {error}") from error
+                workers.append(_start_worker())
                 threading.Thread(target=self._feed, args=(workers[-1],), daemon=True).start()
             unanswered = len(self._jobs)
             while unanswered:
@@ -135,6 +132,16 @@ class _Pool:
                 except Exception as error:
                     self._events.put((position, "error", error))
                     return
+
+
+def _start_worker() -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-c", _BOOTSTRAP, *map(str, sys.path)]
+    # With one heap, glibc gives the parser the memory that the inflating thread has freed.
+    environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
+    try:
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    except OSError as error:
+        raise ImagelintError(f"cannot start a worker process: {error}") from error
 
 
 def _death(worker: subprocess.Popen[bytes], job: Job) -> ImagelintError:

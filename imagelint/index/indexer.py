@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+
+import msgspec
 
 from imagelint.errors import LayerError
 from imagelint.image.layer_stream import (
@@ -141,20 +143,23 @@ class _Plan:
             return
         is_first = not stamps
         stamps.add(stamp)
-        if is_first and not self._load(identity):
-            if self._image.export and isinstance(identity, str):
+        is_new = is_first and not self._load(identity)
+        # A cached index is right for its digest, but that does not say that local bytes have the digest.
+        is_unverified = stamp and not (self._cache and self._cache.get(cache_key("stamp", identity, stamp)))
+        if self._image.export and isinstance(identity, str):
+            if is_new or is_unverified:
                 self._exported[identity] = layer
-            else:
-                self._jobs.append((IndexJob(layer, self._rules), partial(self._indexed, identity, stamp)))
-        elif stamp and not (self._cache and self._cache.get(cache_key("stamp", identity, stamp))):
-            # The index is right for the digest, but nothing says yet that these bytes have that digest.
+        elif is_new:
+            self._jobs.append((IndexJob(layer, self._rules), partial(self._indexed, identity, stamp)))
+        elif is_unverified:
             self._jobs.append((VerifyJob(layer), lambda _: self._verified(identity, stamp)))
 
     def _load(self, identity: str | int) -> bool:
         if self._cache and isinstance(identity, str):
             data = self._cache.get(cache_key("index", identity, self._rules))
             if data is not None:
-                self.indexes[identity] = decode_index(data)
+                with suppress(msgspec.DecodeError):  # written by a build with other fields
+                    self.indexes[identity] = decode_index(data)
         return identity in self.indexes
 
     def _indexed(self, identity: str | int, stamp: str | None, data: bytes) -> None:
@@ -186,10 +191,15 @@ class _Plan:
         consume = partial(TarPass, self._rules, {})
         for digest, first in read_exported(self._image, self._exported, consume, advance):
             if first.complete:
-                self._indexed(digest, None, encode_index(first.index))
+                self._exported_as(digest, first.index)
             else:
                 unfinished.append((digest, first))
         for digest, first in unfinished:
             again: Callable[[Consumer[TarPass]], TarPass]
             again = partial(read_again, self._image, self._exported[digest], advance)
-            self._indexed(digest, None, encode_index(first.completed(self._rules, again)))
+            self._exported_as(digest, first.completed(self._rules, again))
+
+    def _exported_as(self, digest: str, index: LayerIndex) -> None:
+        self._indexed(digest, None, encode_index(index))
+        for stamp in self._seen[digest]:
+            self._verified(digest, stamp)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zlib import adler32
 
-from imagelint.image.layer_stream import CHUNK, MalformedLayer
+from imagelint.image.layer_stream import BOMB_SIZE, CHUNK, MalformedLayer
 from imagelint.text import decode
 
 BLOCK = 512
@@ -120,6 +120,7 @@ def members(chunks: Iterator[bytes]) -> Iterator[Member]:
     records: list[tuple[bytes, bytes]] = []
     long_names: dict[int, bytes] = {}
     extensions = 0
+    hole_budget = iter(range(BOMB_SIZE // CHUNK))  # holes cost nothing unless something reads through them
     while True:
         start = cursor.tell()
         header = cursor.read(BLOCK)
@@ -181,7 +182,8 @@ def members(chunks: Iterator[bytes]) -> Iterator[Member]:
                 and (real := pax.get(b"GNU.sparse.realsize") or pax.get(b"GNU.sparse.size"))
             ):
                 name, size = pax.get(b"GNU.sparse.name", name), int(real)
-                content = Cursor(_expand(cursor, _sparse_map(cursor, records, size, stored_size), size))
+                parts = _sparse_map(cursor, records, size, stored_size)
+                content = Cursor(_expand(cursor, parts, size, hole_budget))
             if min(size, stored_size) < 0 or (abs(uid) | abs(gid) | abs(mtime)) >> 63:
                 raise ValueError
             if size > MAX_FILE:
@@ -248,11 +250,15 @@ def _sparse_map(
     return parts
 
 
-def _expand(cursor: Cursor, parts: list[tuple[int, int]], size: int) -> Iterator[bytes]:
+def _expand(
+    cursor: Cursor, parts: list[tuple[int, int]], size: int, budget: Iterator[int]
+) -> Iterator[bytes]:
     zeros = bytes(min(size, CHUNK))
     at = 0
     for offset, length in (*parts, (size, 0)):
         for hole in range(at, offset, CHUNK):
+            if offset - hole >= CHUNK and next(budget, None) is None:
+                raise MalformedLayer(f"its sparse files expand past the limit of {BOMB_SIZE >> 30} GiB")
             yield zeros[: offset - hole]
         yield from map(bytes, cursor.pieces(length))
         at = offset + length

@@ -11,10 +11,10 @@ from imagelint.elf.source import ElfError, Source
 
 Span = tuple[int, int]  # start and end
 
-SLACK = 6 << 20  # how far a guess goes on past the last bytes that looked like a table
+SLACK = 5 << 20  # how far a guess goes on past the last bytes that looked like a table
 MAX_GUESSED = 128 << 20
 MAX_KEPT = 512 << 20
-_SAMPLE = 2048
+_SAMPLE = 1024
 
 
 class Missed(Exception):
@@ -63,6 +63,20 @@ class Window(Source):
     def suspect(self, offset: int, length: int) -> None:
         self._guesses.append(_Guess(offset, offset + min(length, SLACK), offset + length))
 
+    def settle(self) -> None:
+        self._guesses.clear()
+        # The last piece stays, since the stream cannot give its unread part again.
+        kept = [
+            (start, piece)
+            for start, piece in zip(self._starts, self._kept, strict=True)
+            if start + len(piece) == self._position or self._expected(start, start + len(piece))
+        ]
+        self._starts, self._kept = [start for start, _ in kept], [piece for _, piece in kept]
+        self._kept_size = sum(map(len, self._kept))
+
+    def _expected(self, start: int, end: int) -> bool:
+        return any(low < end and start < high for low, high in self._spans)
+
     def fetch(self, offset: int, length: int) -> bytes:
         end = offset + length
         while self._position < end:
@@ -86,7 +100,7 @@ class Window(Source):
         start = self._position
         end = self._position = start + len(piece)
         guessed = self._guessed(start, piece)
-        if guessed or end > needed or any(low < end and start < high for low, high in self._spans):
+        if guessed or end > needed or self._expected(start, end):
             self._kept_size += len(piece)
             if self._kept_size > MAX_KEPT:
                 raise ElfError(f"its tables are larger than the limit of {MAX_KEPT >> 20} MiB")

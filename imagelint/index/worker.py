@@ -12,7 +12,6 @@ from functools import partial
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # stray output must not reach the parent's pipe
-    sys.setswitchinterval(0.0005)  # the inflating thread waits this long for the GIL after each chunk
 
     def reply(kind: str, value: object) -> None:
         try:
