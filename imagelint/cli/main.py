@@ -15,7 +15,7 @@ from imagelint.errors import ImagelintError
 from imagelint.text import printable
 from imagelint.version import __version__
 
-COMMANDS = ("scan", "fix", "trace", "explain")
+COMMANDS = ("scan", "fix", "trace", "why", "graph", "explain")
 COULD_NOT_RUN = 2
 INTERRUPTED = 130
 

@@ -56,8 +56,10 @@ class Process:
         """Return every stage of a search with what it offers, ignoring what is loaded."""
         return []
 
-    def bindings(self, loaded: Loaded) -> Mapping[Loaded, Mapping[str | None, frozenset[bytes]]]:
-        """Return which object serves which of an object's imports, by version."""
+    def bindings(
+        self, loaded: Loaded, only: bytes | None = None
+    ) -> Mapping[Loaded, Mapping[str | None, frozenset[bytes]]]:
+        """Return which object serves which of an object's imports, or `only` that one, by version."""
         return {}
 
 
@@ -172,9 +174,11 @@ class DynamicProcess(Process):
             stages.append(Stage(via, tuple(directory or "." for directory in directories), found, owner))
         return stages
 
-    def bindings(self, loaded: Loaded) -> Mapping[Loaded, Mapping[str | None, frozenset[bytes]]]:
+    def bindings(
+        self, loaded: Loaded, only: bytes | None = None
+    ) -> Mapping[Loaded, Mapping[str | None, frozenset[bytes]]]:
         scope = self._scopes.get(loaded.chain()[0]) or self._scopes[self.program]
-        return self._binder.bindings(loaded, scope)
+        return self._binder.bindings(loaded, scope, only)
 
     def _preload(self, name: str, source: str, ignored: list[Failure]) -> None:
         # musl searches for preloads on nobody's behalf, so no rpath applies.

@@ -87,9 +87,14 @@ class Binder:
             verdict.servers.append(frozenset(servers))
         return unmet
 
-    def bindings(self, loaded: Loaded, scope: Scope) -> Mapping[Loaded, Mapping[str | None, Names]]:
+    def bindings(
+        self, loaded: Loaded, scope: Scope, only: bytes | None = None
+    ) -> Mapping[Loaded, Mapping[str | None, Names]]:
         bound: dict[Loaded, dict[str | None, Names]] = {}
-        for group in loaded.elf.imports if loaded.elf else ():
+        groups = loaded.elf.imports if loaded.elf else ()
+        if only is not None:
+            groups = tuple(group._replace(names=frozenset([only])) for group in groups if only in group.names)
+        for group in groups:
             for provider, names, miss in self._look_up(loaded, group, scope.objects):
                 if miss is None and provider:
                     by_version = bound.setdefault(provider, {})

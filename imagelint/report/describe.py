@@ -22,7 +22,7 @@ def fingerprint(problem: Problem) -> str:
 
 def describe(problem: Problem, inspection: Inspection) -> Finding:
     lead = problem.failures[0] if problem.failures else None
-    files = [_file(path, part, inspection) for path, part in problem.files.items()]
+    files = [file_ref(path, part, inspection) for path, part in problem.files.items()]
     finding = Finding(
         rule=problem.rule,
         severity=problem.severity,
@@ -44,7 +44,7 @@ def describe(problem: Problem, inspection: Inspection) -> Finding:
         finding.demanded_by = _demanded_by(problem)
         shown = (case for case in problem.failures if case.severity is not Severity.NOTE or case is lead)
         finding.affected = list(dict.fromkeys(case.load.subject.path for case in shown))
-        finding.layer = finding.layer or _latest([_file(path, "", inspection) for path in _subjects(lead)])
+        finding.layer = finding.layer or _latest([file_ref(path, "", inspection) for path in _subjects(lead)])
     return finding
 
 
@@ -99,7 +99,7 @@ def _latest(files: list[FileRef]) -> LayerRef | None:
     return max((file.layer for file in files if file.layer), key=lambda layer: layer.number, default=None)
 
 
-def _file(path: str, part: str, inspection: Inspection) -> FileRef:
+def file_ref(path: str, part: str, inspection: Inspection) -> FileRef:
     analysis = inspection.analysis
     place, node = analysis.tree.lstat(path), analysis.tree.file(path)
     owners = analysis.packages.owners(node.path) if node else []
