@@ -16,7 +16,7 @@ from imagelint.options import Options
 if TYPE_CHECKING:
     from imagelint.findings import Report
 
-FORMATS = ("text", "json")
+FORMATS = ("text", "json", "html")
 
 
 class Output(NamedTuple):

@@ -155,7 +155,9 @@ def _search(case: Diagnosis) -> Iterator[SearchStage]:
     failure, rivals = case.failure, case.rivals
     if rivals and not case.load.after:
         name, asker, chosen = rivals.name, rivals.winner.parent or case.asker, rivals.winner.path
-    elif failure.fault in (Fault.MISSING_LIBRARY, Fault.UNLOADABLE, Fault.WRONG_ARCHITECTURE) and not rivals:
+    elif rivals:
+        name, asker, chosen = rivals.name, case.asker, rivals.winner.path
+    elif failure.fault in (Fault.MISSING_LIBRARY, Fault.UNLOADABLE, Fault.WRONG_ARCHITECTURE):
         name, asker, chosen = failure.name, case.asker, failure.candidate or ""
     else:
         return

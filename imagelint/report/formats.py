@@ -14,6 +14,10 @@ def to_json(record: object) -> str:
 def render(name: str, report: Report, *, color: bool = False) -> str:
     if name == "json":
         return to_json(report)
+    if name == "html":
+        from imagelint.report.html.document import render_html
+
+        return render_html(report)
     from imagelint.report.text import render_text
 
     return render_text(report, color=color)
