@@ -176,6 +176,8 @@ class Linker(ABC):
                     result = offer
                     break
                 result = _more_telling(result, offer)
+                if directories and not result.reason:  # the last list to be tried sets errno
+                    result = result._replace(errno=offer.errno)
         route.results[name] = result
         return result
 
@@ -218,7 +220,7 @@ class Linker(ABC):
             if isinstance(code, int) and code != errno.ENOENT:
                 refusal = self.open_error(code, directory)
                 if refusal is not ABSENT:
-                    return refusal if refusal.final else result
+                    return refusal if refusal.final or not result.reason else result
         return result
 
     def _listing(self, directory: str) -> list[tuple[str, Mapping[str, Entry], bool]]:
@@ -269,6 +271,6 @@ def _prefix(directory: str) -> str:
 
 def _more_telling(first: Found | Refusal, second: Refusal) -> Refusal:
     """Of two skipped candidates, the loader reports one of another class, and otherwise neither."""
-    if isinstance(first, Found) or first is ABSENT or (second.reason and not first.reason):
+    if isinstance(first, Found) or not first.candidate or (second.reason and not first.reason):
         return second
     return first

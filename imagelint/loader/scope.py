@@ -50,7 +50,7 @@ def closure(root: Loaded, with_filters: bool = True) -> list[Loaded]:
 def dependencies_first(objects: Sequence[Loaded], root: Loaded) -> list[Loaded]:
     """Return the order in which glibc relocates a search list, and so meets missing symbols."""
     order: list[Loaded] = []
-    seen: set[Loaded] = set()
+    seen = {root}  # a cycle is not followed through it
     stack: list[tuple[Loaded | None, Iterator[Loaded]]] = [(None, reversed(objects))]
     while stack:
         loaded, pending = stack[-1]
@@ -60,7 +60,7 @@ def dependencies_first(objects: Sequence[Loaded], root: Loaded) -> list[Loaded]:
             stack.append((following, iter(following.dependencies.values())))
         else:
             stack.pop()
-            if loaded and loaded is not root:
+            if loaded:
                 order.append(loaded)
     return [*order, root]
 

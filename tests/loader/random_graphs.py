@@ -162,7 +162,8 @@ class Graph:
         if self.mishap(0.02):
             description["options"] += ["-z", "nodlopen"]
         if self.chance(0.05):
-            other = soname(self.random.choice((*self.letters.replace(letter, ""), "z")))
+            # Only down the alphabet: two filters of each other crash glibc.
+            other = soname(self.random.choice((*self.letters.partition(letter)[2], "z")))
             description["options"] += [self.random.choice(("--filter", "--auxiliary")), other]
         name = self.random.choice((None, "libother.so.1")) if self.chance(0.08) else soname(letter)
         library(self.path(path), name, defines=defines, **description)
@@ -173,6 +174,8 @@ class Graph:
         defect = self.random.choice(DEFECTS)
         if defect in ("machine", "executable", "pie") and self.system.is_musl:
             defect = "text"  # musl maps these, and what follows depends on their code
+        if defect == "cut" and self.system.is_arm:
+            defect = "empty"  # qemu can map zeros where the kernel would fault
         if defect in ("empty", "text"):
             file.write_text("" if defect == "empty" else "/* a linker script */\n" * 5)
         elif defect == "directory":

@@ -183,3 +183,11 @@ def test_static_tls_is_charged_to_the_defining_object(world):
     gcc(world.path("/lib/libuser.so"), source, *options)
     assert world.loads("libowner.so") == ["/lib/libowner.so"]
     assert world.fails("libuser.so").provider.path == "/lib/libowner.so"
+
+
+def test_a_cycle_through_the_opened_object_does_not_change_the_order(world):
+    world.program()
+    world.library("/lib/libtop.so", needed=["liba.so"])
+    world.library("/lib/liba.so", needed=["libb.so"], reads=["a"])
+    world.library("/lib/libb.so", needed=["libtop.so"], reads=["b"])
+    assert world.fails("libtop.so").symbols == (b"b",)

@@ -202,3 +202,9 @@ def test_an_interpreter_that_the_kernel_cannot_run(world, content):
         world.path("/ld.so").chmod(0o644 if content == "not executable" else 0o755)
     failure = world.fails()
     assert (failure.fault, failure.name) == (Fault.MISSING_INTERPRETER, "/ld.so")
+
+
+def test_a_link_loop_in_the_last_list_is_named(world):
+    world.program()
+    world.link("/lib/libx.so", "libx.so")
+    assert world.fails("libx.so").message.endswith("Too many levels of symbolic links")

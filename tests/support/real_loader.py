@@ -81,10 +81,10 @@ def same_error(predicted, real):
     if predicted.startswith("Inconsistency detected") or predicted.endswith("unsupported relocation type"):
         return real.startswith(predicted)  # a line number or a relocation type follows
     if real == CRASH:
-        return predicted.endswith("(Bus error)")
+        return predicted.endswith("(Bus error)") or ": : initial-exec TLS" in predicted
     if real.endswith("cannot open shared object file"):
         return predicted.startswith(real)  # under -z nodefaultlib no file may have been tried to set errno
-    # For a symbol without a name, musl prints whatever is left in memory.
+    # For a symbol without a name, musl follows whatever pointer is left in memory.
     before, unnamed, after = predicted.partition(": : initial-exec TLS")
     if unnamed:
         return real.startswith(before + ": ") and real.endswith(unnamed[2:] + after)
