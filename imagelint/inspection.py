@@ -14,7 +14,7 @@ from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime
 from imagelint.errors import ConfigError
 from imagelint.image.model import Image, Layer
 from imagelint.image.sources import open_image
-from imagelint.index.cache import LayerCache
+from imagelint.index.cache import DEFAULT_MAX_BYTES, LayerCache, Records
 from imagelint.index.model import LayerIndex
 from imagelint.options import Options
 from imagelint.policy.load import load_policy
@@ -45,11 +45,7 @@ class Inspection:
 def inspect_source(
     source: str | os.PathLike[str], options: Options, *, before_reading: Callable[[Image], None] | None = None
 ) -> Iterator[Inspection]:
-    # Mistakes in the options should show before any long work.
-    policy = load_policy(options.get("policies", ()))
-    find_runtime(policy, options.get("runtime") or DEFAULT_RUNTIME)
-    for mount in options.get("mounts", ()):
-        _split_mount(mount)
+    policy = checked_policy(options)
     with open_image(
         os.fspath(source),
         platform=options.get("platform"),
@@ -61,19 +57,33 @@ def inspect_source(
         yield inspect_image(image, policy, options)
 
 
+def checked_policy(options: Options) -> Policy:
+    """Load the policy. Mistakes in the options show here, before any long work."""
+    policy = load_policy(options.get("policies", ()))
+    find_runtime(policy, options.get("runtime") or DEFAULT_RUNTIME)
+    for mount in options.get("mounts", ()):
+        _split_mount(mount)
+    return policy
+
+
 def layer_cache(options: Options) -> LayerCache | None:
-    directory = options.get("cache_dir")
-    return LayerCache(Path(directory) if directory else None) if options.get("cache", True) else None
+    if not options.get("cache", True):
+        return None
+    directory, size = options.get("cache_dir"), options.get("cache_size")
+    return LayerCache(Path(directory) if directory else None, DEFAULT_MAX_BYTES if size is None else size)
 
 
-def inspect_image(image: Image, policy: Policy, options: Options) -> Inspection:
+def inspect_image(
+    image: Image, policy: Policy, options: Options, records: Records | None = None
+) -> Inspection:
+    """`records` stands in for the cache that the options name."""
     progress = options.get("progress", SILENT)
 
     def read(layers: Sequence[Layer]) -> Tree:
         return build_tree(
             replace(image, layers=tuple(layers)),
             capture_rules(policy),
-            cache=layer_cache(options),
+            cache=records or layer_cache(options),
             jobs=options.get("jobs"),
             progress=progress,
         )

@@ -18,5 +18,6 @@ class Options(TypedDict, total=False):
     insecure: bool  # allow plain HTTP and unverified certificates
     cache: bool  # True unless given
     cache_dir: str | os.PathLike[str] | None
+    cache_size: int | None  # its bound, in bytes
     jobs: int | None
     progress: Progress

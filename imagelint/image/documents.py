@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from imagelint.errors import LayerError, SourceError
+from imagelint.errors import LayerError, SourceError, UnsuitableImage
 from imagelint.image import digests
 from imagelint.image.model import Blob, Image, Layer
 from imagelint.image.platforms import Platform
@@ -166,7 +166,7 @@ class Resolver:
     def _manifest(self, entry: Descriptor) -> _Manifest:
         manifest = shaped(self._document(entry), _Manifest, f"manifest {entry.digest}")
         if manifest.config.media_type not in ("", OCI_CONFIG, DOCKER_CONFIG):
-            raise SourceError(f"this is a {manifest.config.media_type!a} artifact, not a container image")
+            raise UnsuitableImage(f"this is a {manifest.config.media_type!a} artifact, not a container image")
         manifest.config.media_type = manifest.config.media_type or OCI_CONFIG
         return manifest
 
@@ -210,7 +210,7 @@ class Resolver:
 
 def _choose(candidates: list[_Candidate], wanted: Platform | None) -> Descriptor:
     if not candidates:
-        raise SourceError("the index lists no container image")
+        raise UnsuitableImage("the index lists no container image")
     single = len({candidate.entry.digest for candidate in candidates}) == 1
     if single and wanted is None:
         return candidates[0].entry
@@ -218,7 +218,7 @@ def _choose(candidates: list[_Candidate], wanted: Platform | None) -> Descriptor
     fitting = [candidate for candidate in candidates if wanted.runs(candidate.platform)]
     if not fitting:
         offered = ", ".join(list(dict.fromkeys(str(candidate.platform) for candidate in candidates))[:20])
-        raise SourceError(f"there is no image for {wanted}; --platform can choose from: {offered}")
+        raise UnsuitableImage(f"there is no image for {wanted}; --platform can choose from: {offered}")
     return max(fitting, key=lambda candidate: candidate.platform.level).entry
 
 
@@ -233,7 +233,7 @@ def assemble(source: str, raw_config: bytes, layers: Sequence[Layer], wanted: Pl
         raise SourceError(f"the manifest lists {len(layers)} layers, but the configuration {len(diff_ids)}")
     platform = config.platform()
     if wanted and platform.architecture and wanted[:2] != platform[:2]:
-        raise SourceError(f"there is no image for {wanted}; this one is for {platform}")
+        raise UnsuitableImage(f"there is no image for {wanted}; this one is for {platform}")
     steps = (step.created_by or "" for step in config.history or () if not step.empty_layer)
     return Image(
         source,

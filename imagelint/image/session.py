@@ -54,6 +54,10 @@ class Session:
         self._authorization: str | None = None
         self._expires = float("inf")
 
+    def anew(self) -> Session:
+        """Return a session without login or token, which looks for a login wherever it is first used."""
+        return Session(self.reference, insecure=self.transport.insecure, scopes=self._scopes)
+
     def __repr__(self) -> str:
         return f"Session({self.reference.name!r})"
 

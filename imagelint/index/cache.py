@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from typing import NamedTuple
 import msgspec
 from isal.isal_zlib import crc32
 
-from imagelint.index.codec import EXTRACTOR_VERSION
+from imagelint.index.codec import EXTRACTOR_VERSION, decode_index
+from imagelint.index.model import LayerIndex
 from imagelint.version import __version__
 
 DEFAULT_MAX_BYTES = 2 << 30
+PREFIX_LENGTH = 16
 _BLOCK = 4096  # what the smallest file takes on disk
 _ABANDONED_SECONDS = 3600
 # Nothing else in the directory is ever counted or removed.
@@ -38,17 +41,46 @@ class _Item(NamedTuple):
     partial: bool
 
 
-def cache_key(kind: str, *parts: object) -> str:
-    """Name a record. Its parts must include a digest that was verified."""
-    identity = msgspec.msgpack.encode((__version__, EXTRACTOR_VERSION, parts))
-    return f"{hashlib.sha256(identity).hexdigest()}.{kind}"
+def cache_key(kind: str, digest: object, *parts: object) -> str:
+    """Name a record of a layer whose digest was verified."""
+    return f"{layer_prefix(digest)}{_hash(digest, *parts)[PREFIX_LENGTH:]}.{kind}"
+
+
+def layer_prefix(digest: object) -> str:
+    """Return how the keys of all records of one layer begin."""
+    return _hash(digest)[:PREFIX_LENGTH]
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode((__version__, EXTRACTOR_VERSION, parts))).hexdigest()
 
 
 def _checksum(key: str, data: bytes) -> bytes:
     return crc32(data, crc32(key.encode())).to_bytes(4) + len(data).to_bytes(8)
 
 
-class LayerCache:
+class Records(ABC):
+    """Where what was read from layers is kept."""
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> bool:
+        """Tell whether the record was kept."""
+
+    def index(self, key: str) -> LayerIndex | None:
+        data = self.get(key)
+        try:
+            return None if data is None else decode_index(data)
+        except msgspec.DecodeError:  # written by a build with other fields
+            return None
+
+    def trim(self) -> None:  # noqa: B027
+        """Get back under a size bound, if there is one."""
+
+
+class LayerCache(Records):
     """Needs no lock: a record appears whole, by renaming, and is checked when read."""
 
     def __init__(self, directory: Path | None = None, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
@@ -74,7 +106,7 @@ class LayerCache:
             os.utime(path)
         return data
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes) -> bool:
         partial = self._records / f"{key}.{os.urandom(8).hex()}.partial"
         try:
             # Records hold scripts and settings from images that may be private.
@@ -85,13 +117,20 @@ class LayerCache:
             partial.replace(self._records / key)
             self._grown = True
         except OSError:
-            pass
+            return False
         finally:
             with suppress(OSError):
                 partial.unlink()
+        return True
+
+    def listed(self, kind: str) -> list[str]:
+        """Return the key of every record of one kind."""
+        try:
+            return [name for name in os.listdir(self._records) if name.endswith(f".{kind}")]
+        except OSError:
+            return []
 
     def trim(self) -> None:
-        """Get back under the size bound, if anything was added."""
         if self._grown:
             self._grown = False
             self.prune(self.max_bytes)

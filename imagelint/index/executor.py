@@ -49,6 +49,14 @@ class Job(Protocol):
     def __call__(self, advance: Advance) -> bytes: ...
 
 
+class WorkerLost(ImagelintError):
+    """A worker died during the job at `position`."""
+
+    def __init__(self, message: str, position: int) -> None:
+        super().__init__(message)
+        self.position = position
+
+
 class Executor(Protocol):
     def run(self, jobs: Sequence[Job], advance: Advance) -> Generator[tuple[int, bytes], None, None]:
         """Yield each job's position and result as it finishes. A failure, or closing, stops the rest."""
@@ -127,7 +135,8 @@ class _Pool:
                         kind, value = pickle.load(worker.stdout)
                         self._events.put((position, kind, value))
                 except (EOFError, OSError, pickle.UnpicklingError):
-                    self._events.put((position, "error", _death(worker, self._jobs[position])))
+                    lost = WorkerLost(_death(worker, self._jobs[position]), position)
+                    self._events.put((position, "error", lost))
                     return
                 except Exception as error:
                     self._events.put((position, "error", error))
@@ -144,10 +153,10 @@ def _start_worker() -> subprocess.Popen[bytes]:
         raise ImagelintError(f"cannot start a worker process: {error}") from error
 
 
-def _death(worker: subprocess.Popen[bytes], job: Job) -> ImagelintError:
+def _death(worker: subprocess.Popen[bytes], job: Job) -> str:
     with suppress(subprocess.TimeoutExpired):
         worker.wait(1)
     status = worker.returncode
     how = f"was killed by signal {-status}" if status and status < 0 else f"stopped with status {status}"
     advice = " If memory ran out, allow more or use fewer jobs." if status == -9 else ""
-    return ImagelintError(f"the worker process that was reading {printable(job.label)} {how}.{advice}")
+    return f"the worker process that was reading {printable(job.label)} {how}.{advice}"

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-
-import msgspec
 
 from imagelint.errors import LayerError
 from imagelint.image.layer_stream import (
@@ -20,7 +18,7 @@ from imagelint.image.layer_stream import (
     verify_layer,
 )
 from imagelint.image.model import Blob, Filesystem, Image, Layer
-from imagelint.index.cache import LayerCache, cache_key
+from imagelint.index.cache import Records, cache_key
 from imagelint.index.codec import decode_index, encode_index
 from imagelint.index.executor import WORTH_A_POOL, Executor, Job, LocalExecutor
 from imagelint.index.export import read_again, read_exported
@@ -33,7 +31,7 @@ from imagelint.text import printable
 
 
 @dataclass(frozen=True)
-class _LayerJob:
+class LayerJob:
     layer: Layer
 
     @property
@@ -50,7 +48,7 @@ class _LayerJob:
 
 
 @dataclass(frozen=True)
-class IndexJob(_LayerJob):
+class IndexJob(LayerJob):
     rules: CaptureRules
 
     def __call__(self, advance: Advance) -> bytes:
@@ -61,7 +59,7 @@ class IndexJob(_LayerJob):
 
 
 @dataclass(frozen=True)
-class VerifyJob(_LayerJob):
+class VerifyJob(LayerJob):
     @property
     def cost(self) -> int:
         return super().cost // 4
@@ -75,13 +73,13 @@ def index_layers(
     image: Image,
     rules: CaptureRules,
     *,
-    cache: LayerCache | None,
+    cache: Records | None,
     jobs: int | None = None,
     progress: Progress = SILENT,
     executor: Executor | None = None,
 ) -> list[LayerIndex]:
     """Return one index for each layer, in order. Raises LayerError if any cannot be read or verified."""
-    plan = _Plan(image, rules, cache)
+    plan = Plan(image, rules, cache)
     try:
         plan.carry_out(executor or LocalExecutor(jobs), progress)
     finally:
@@ -111,15 +109,18 @@ def index_tar(data: bytes, rules: CaptureRules) -> LayerIndex:
     return index
 
 
-class _Plan:
-    """The work that one image still needs, and what to do with each result."""
+class Plan:
+    """The work that one image still needs, and what to do with each result.
 
-    def __init__(self, image: Image, rules: CaptureRules, cache: LayerCache | None) -> None:
-        self._image, self._rules, self._cache = image, rules, cache
+    Without `decode` it only fills the cache, and `indexes` stays empty.
+    """
+
+    def __init__(self, image: Image, rules: CaptureRules, cache: Records | None, decode: bool = True) -> None:
+        self._image, self._rules, self._cache, self._decode = image, rules, cache, decode
         # A layer is known by its digest or, lacking one, by its position.
         self.identities = [expected_digest(layer) or position for position, layer in enumerate(image.layers)]
         self.indexes: dict[str | int, LayerIndex] = {}
-        self._jobs: list[tuple[Job, Callable[[bytes], None]]] = []
+        self.jobs: list[tuple[Job, Callable[[bytes], None]]] = []
         self._exported: dict[str, Layer] = {}
         self._seen: dict[str | int, set[str | None]] = {}  # the stamps of each layer's copies
         for identity, layer in zip(self.identities, image.layers, strict=True):
@@ -134,7 +135,7 @@ class _Plan:
         except MalformedLayer as error:
             raise LayerError(f"{self._image.source} cannot be read: {printable(str(error))}") from None
         self.indexes[identity] = listing.index
-        self._jobs += [(batch, partial(listing.accept, batch)) for batch in listing.batches]
+        self.jobs += [(batch, partial(listing.accept, batch)) for batch in listing.batches]
 
     def _add_blob(self, identity: str | int, layer: Layer, blob: Blob) -> None:
         stamp = blob.stamp()
@@ -150,23 +151,25 @@ class _Plan:
             if is_new or is_unverified:
                 self._exported[identity] = layer
         elif is_new:
-            self._jobs.append((IndexJob(layer, self._rules), partial(self._indexed, identity, stamp)))
+            self.jobs.append((IndexJob(layer, self._rules), partial(self._indexed, identity, stamp)))
         elif is_unverified:
-            self._jobs.append((VerifyJob(layer), lambda _: self._verified(identity, stamp)))
+            self.jobs.append((VerifyJob(layer), lambda _: self._verified(identity, stamp)))
 
     def _load(self, identity: str | int) -> bool:
         if self._cache and isinstance(identity, str):
-            data = self._cache.get(cache_key("index", identity, self._rules))
-            if data is not None:
-                with suppress(msgspec.DecodeError):  # written by a build with other fields
-                    self.indexes[identity] = decode_index(data)
+            key = cache_key("index", identity, self._rules)
+            if not self._decode:
+                return self._cache.get(key) is not None
+            if index := self._cache.index(key):
+                self.indexes[identity] = index
         return identity in self.indexes
 
     def _indexed(self, identity: str | int, stamp: str | None, data: bytes) -> None:
         if self._cache and isinstance(identity, str):
             self._cache.put(cache_key("index", identity, self._rules), data)
             self._verified(identity, stamp)
-        self.indexes[identity] = decode_index(data)
+        if self._decode:
+            self.indexes[identity] = decode_index(data)
 
     def _verified(self, identity: str | int, stamp: str | None) -> None:
         if self._cache and stamp:
@@ -176,15 +179,15 @@ class _Plan:
         if self._exported:
             progress.begin("Reading layers")
             self._read_export(progress.advance)
-        if self._jobs:
-            jobs = [job for job, _ in self._jobs]
+        if self.jobs:
+            jobs = [job for job, _ in self.jobs]
             sizes = [job.size for job in jobs]
             only_verifying = all(isinstance(job, VerifyJob) for job in jobs)
             total = None if None in sizes else sum(filter(None, sizes))
             progress.begin("Verifying layers" if only_verifying else "Reading layers", total)
             with closing(executor.run(jobs, progress.advance)) as results:
                 for position, result in results:
-                    self._jobs[position][1](result)
+                    self.jobs[position][1](result)
 
     def _read_export(self, advance: Advance) -> None:
         unfinished = []

@@ -10,7 +10,7 @@ from imagelint.elf.packing import zstd
 from imagelint.errors import LayerError
 from imagelint.image.layer_stream import expected_digest
 from imagelint.image.model import Filesystem, Image, Layer
-from imagelint.index.cache import LayerCache, cache_key
+from imagelint.index.cache import Records, cache_key
 from imagelint.index.capture import MAX_WHOLE
 from imagelint.index.executor import Executor
 from imagelint.index.export import read_again
@@ -31,7 +31,7 @@ def build_tree(
     image: Image,
     rules: CaptureRules,
     *,
-    cache: LayerCache | None,
+    cache: Records | None,
     jobs: int | None = None,
     progress: Progress = SILENT,
     executor: Executor | None = None,
@@ -44,7 +44,7 @@ class _SecondPass:
     """Reads files that turned out to matter only after the layers were merged."""
 
     def __init__(
-        self, image: Image, indexes: Sequence[LayerIndex], cache: LayerCache | None, progress: Progress
+        self, image: Image, indexes: Sequence[LayerIndex], cache: Records | None, progress: Progress
     ) -> None:
         self._image, self._indexes, self._cache, self._progress = image, indexes, cache, progress
         self._small: dict[Entry, bytes] = {}
