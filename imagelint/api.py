@@ -24,6 +24,7 @@ def scan(
     notes: bool = False,
     config: Source | None = None,
     baseline: Source | None = None,
+    verify: bool = False,
     **options: Unpack[Options],
 ) -> ImageReport:
     """Scan one image. Raises ImagelintError if that cannot be done.
@@ -32,7 +33,8 @@ def scan(
     """
     settings = Config() if config is None else load_config(config)
     options = {"policies": settings.policies, "runtime": settings.runtime, **options}
-    return prepare_review(settings, options, notes=notes, baseline=baseline).of_source(source, options)
+    review = prepare_review(settings, options, notes=notes, baseline=baseline, verify=[source] * verify)
+    return review.of_source(source, options)
 
 
 def fix(
@@ -42,17 +44,29 @@ def fix(
     context: Source | None = None,
     unsafe: bool = False,
     replace: bool = False,
+    verify: bool = False,
     **options: Unpack[Options],
 ) -> FixReport:
-    """Plan a repair, and write it to each destination and as a build context, if given."""
+    """Plan a repair, and write it to each destination and as a build context, if given.
+
+    With `verify`, nothing is written unless the real loader confirms each repair: see `FixReport.withheld`.
+    """
     from imagelint.repair.deliver import Delivery
     from imagelint.repair.outcome import describe_plan
     from imagelint.repair.planner import Planner
 
     delivery = Delivery([to] if isinstance(to, str) else to, context, replace, options.get("insecure", False))
+    verifier = None
+    if verify:
+        from imagelint.verify.verifier import Verifier
+
+        verifier = Verifier([source])
     with inspect_source(source, options, before_reading=delivery.check) as inspection:
         planner = Planner(inspection)
         plan = planner.plan(unsafe=unsafe)
         report = describe_plan(inspection, plan, planner.run_time_settings(plan))
-        report.written = delivery.deliver(inspection, plan)
+        if verifier:
+            verifier.check_plan(inspection, plan, report)
+        if not report.withheld:
+            report.written = delivery.deliver(inspection, plan)
         return report

@@ -31,6 +31,19 @@ class Witness(msgspec.Struct, frozen=True):
     error: str
 
 
+class Verdict(StrEnum):
+    CONFIRMED = "confirmed"
+    REFUTED = "refuted"
+    COULD_NOT_RUN = "could not run"
+
+
+class Verification(msgspec.Struct, frozen=True):
+    """What the image's real loader made of a prediction."""
+
+    verdict: Verdict
+    message: str  # the loader's own, or else what happened
+
+
 class LayerRef(msgspec.Struct, frozen=True):
     number: int  # from 1, the base first
     diff_id: str | None  # unlike the digest, the same from every kind of source
@@ -108,6 +121,7 @@ class Finding(msgspec.Struct, kw_only=True):
     affected: list[str] = []  # everything that fails from this cause
     demanded_by: str | None = None  # a target policy that needs what fails
     fix: FixSummary | None = None
+    verification: Verification | None = None  # of the witness, under --verify
     location: Location | None = None  # the instruction that completed the cause
     counts_because: str = ""  # why it is reported although the baseline has it
     newly_affected: list[str] = []  # the part of `affected` that did not fail in the baseline

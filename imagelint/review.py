@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from imagelint.report.summarise import add_fixes, summarise
 if TYPE_CHECKING:
     from imagelint.blame.dockerfile import Dockerfile
     from imagelint.gate.baseline import Baseline
+    from imagelint.verify.verifier import Verifier
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,14 @@ class Review:
     notes: bool = False
     baseline: Baseline | None = None
     dockerfile: Dockerfile | None = None
+    verifier: Verifier | None = None
 
     def of_source(self, source: str | os.PathLike[str], options: Options) -> ImageReport:
         with inspect_source(source, options) as inspection:
-            return self.of_inspection(inspection)
+            report = self.of_inspection(inspection)
+            if self.verifier:
+                self.verifier.check_findings(inspection, report.findings)
+            return report
 
     def of_inspection(self, inspection: Inspection) -> ImageReport:
         """Afterwards `findings` holds only what counts: nothing ignored, and nothing inherited."""
@@ -51,10 +57,16 @@ def prepare_review(
     notes: bool = False,
     baseline: str | os.PathLike[str] | None = None,
     dockerfile: Dockerfile | None = None,
+    verify: Sequence[str | os.PathLike[str]] = (),
 ) -> Review:
-    earlier = None
+    """`verify` names the sources whose witnesses are to be replayed."""
+    earlier = verifier = None
+    if verify:
+        from imagelint.verify.verifier import Verifier
+
+        verifier = Verifier(verify)
     if baseline is not None:
         from imagelint.gate.baseline import load_baseline
 
         earlier = load_baseline(baseline, options, notes=notes or bool(config.severities))
-    return Review(config, notes, earlier, dockerfile)
+    return Review(config, notes, earlier, dockerfile, verifier)

@@ -3,7 +3,14 @@ from __future__ import annotations
 import click
 
 from imagelint.cli.outputs import Output, format_option, write_reports
-from imagelint.cli.shared import baseline_option, current_config, fail_on_option, notes_option, reads_image
+from imagelint.cli.shared import (
+    baseline_option,
+    current_config,
+    fail_on_option,
+    notes_option,
+    reads_image,
+    verify_option,
+)
 from imagelint.options import Options
 
 
@@ -13,6 +20,7 @@ from imagelint.options import Options
 @fail_on_option
 @notes_option
 @baseline_option
+@verify_option
 @reads_image
 def command(
     sources: tuple[str, ...],
@@ -20,6 +28,7 @@ def command(
     fail_on: str,
     notes: bool,
     baseline: str | None,
+    verify: bool,
     options: Options,
 ) -> None:
     """Find what will not load in an image.
@@ -29,7 +38,9 @@ def command(
     """
     from imagelint.review import prepare_review
 
-    review = prepare_review(current_config(), options, notes=notes, baseline=baseline)
+    review = prepare_review(
+        current_config(), options, notes=notes, baseline=baseline, verify=sources if verify else ()
+    )
     report = review.gather([review.of_source(source, options) for source in sources], fail_on)
     write_reports(report, outputs, options)
     if report.failed:

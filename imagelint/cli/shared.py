@@ -83,6 +83,9 @@ baseline_option = option(
     metavar="REPORT|SOURCE",
     help="Count only what an earlier JSON report or another image lacks.",
 )
+verify_option = option(
+    "--verify", is_flag=True, help="Replay each witness with the image's real loader, in Docker or Podman."
+)
 text_or_json = option(
     "--format", "form", type=choice("text", "json"), default="text", help="How to print the result."
 )

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import secrets
+import shlex
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from imagelint.errors import DestinationError
-from imagelint.image.append import append_layer, check_appendable
+from imagelint.image.append import MAX_DOCKER_LAYERS, check_appendable
 from imagelint.image.destinations import check_destination, parse_destination, write_image
 from imagelint.image.model import Image
 from imagelint.inspection import Inspection
-from imagelint.repair.archive import layer_tar, patched_files
+from imagelint.repair.archive import edits_tar, repaired_image
 from imagelint.repair.dockerfile import ARCHIVE, context_dockerfile
 from imagelint.repair.planner import Plan
+from imagelint.text import printable
 
 
 class Delivery:
@@ -23,7 +25,11 @@ class Delivery:
         self, to: Iterable[str], context: str | os.PathLike[str] | None, replace: bool, insecure: bool
     ) -> None:
         self._destinations = [parse_destination(text) for text in to]
-        self._context = Path(os.path.realpath(context)) if context else None
+        self._context = Path(os.path.realpath(os.path.expanduser(context))) if context else None
+        places = [item.path or item.text for item in self._destinations if item.kind != "oci-dir"]
+        places += [item.text for item in self._destinations if item.kind == "oci-dir"]
+        if twice := next((place for place in places if places.count(place) > 1), None):
+            raise DestinationError(f"{twice} is given as a destination twice")
         self._replace = replace
         self._insecure = insecure
 
@@ -37,6 +43,8 @@ class Delivery:
                 raise DestinationError(f"{context} lies inside the source, and the source is never changed")
             if not context.is_dir() and (context.exists() or not context.parent.is_dir()):
                 raise DestinationError(f"cannot make the directory {context}")
+            if not os.access(context if context.is_dir() else context.parent, os.W_OK):
+                raise DestinationError(f"cannot write {context}: it is not writable")
             for path in (context / "Dockerfile", context / ARCHIVE):
                 if os.path.lexists(path) and not self._replace:
                     raise DestinationError(f"{path} exists; pass --replace to replace it")
@@ -46,15 +54,17 @@ class Delivery:
         if not (self._destinations or self._context) or (plan.has_errors and not plan.taken):
             return []
         image, draft, written = inspection.image, plan.draft, []
-        if plan.taken and (self._destinations or len(image.layers) > 1):
-            check_appendable(image)
-        layer = draft.layer(inspection.shipped)
-        contents = patched_files(draft, inspection.shipped)
-        files = {"Dockerfile": context_dockerfile(image, plan).encode()} if self._context else {}
+        # Whatever can be refused is made before anything is written.
+        files = {}
+        if self._context:
+            if draft.files and len(image.layers) >= MAX_DOCKER_LAYERS:
+                check_appendable(image)
+            files["Dockerfile"] = context_dockerfile(image, plan).encode()
+            if draft.files:
+                files[ARCHIVE] = edits_tar(draft, inspection.shipped, whiteouts=False)
         if self._destinations and plan.taken:
             summaries = "; ".join(step.change.summary for solution in plan.taken for step in solution.steps)
-            tar = layer_tar(layer, contents, whiteouts=True)
-            image = append_layer(image, tar, env=draft.env, created_by=f"imagelint fix: {summaries}")
+            image = repaired_image(image, inspection.shipped, draft, f"imagelint fix: {summaries}")
         for destination in self._destinations:
             written.append(
                 write_image(
@@ -66,11 +76,9 @@ class Delivery:
                 )
             )
         if self._context:
-            files |= {ARCHIVE: layer_tar(layer, contents, whiteouts=False)} if draft.files else {}
             write_directory(self._context, files)
-            written.append(
-                f"Wrote {self._context / 'Dockerfile'}; build it with: docker build {self._context}"
-            )
+            shown = shlex.quote(str(self._context))
+            written.append(printable(f"Wrote a Dockerfile in {shown}; build it with: docker build {shown}"))
         return written
 
 

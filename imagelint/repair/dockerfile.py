@@ -8,13 +8,15 @@ from collections.abc import Iterator, Mapping
 from imagelint.errors import DestinationError
 from imagelint.image.model import Image
 from imagelint.image.reference import parse_if_valid
+from imagelint.index.model import FILE
 from imagelint.loader.ldcache import CACHE_PATH
 from imagelint.repair.archive import TOMBSTONE
 from imagelint.repair.diff import edit_lines
 from imagelint.repair.draft import Draft
 from imagelint.repair.edits import FileEdit, Link, Patch, Remove, Write
 from imagelint.repair.planner import Plan
-from imagelint.rootfs.tree import Tree, split
+from imagelint.rootfs.edit import real_place
+from imagelint.rootfs.tree import Tree, is_under, split
 from imagelint.startup.follow import which
 from imagelint.text import printable
 
@@ -37,20 +39,23 @@ def _comment(text: str) -> str:
     return f"# {printable(text)}".rstrip("\\ ")
 
 
-def context_dockerfile(image: Image, plan: Plan) -> str:
-    """Return a Dockerfile that needs no shell in the image, and adds one layer."""
+def _from_lines(image: Image) -> list[str]:
     reference = parse_if_valid(image.name)
-    lines = [_comment(f"Repairs {image.source}. Made by imagelint fix.")]
     if reference is None:
-        lines += [
+        return [
             "# The source has no name. Load it into your engine, and build with --build-arg BASE=NAME.",
             "ARG BASE",
+            "FROM ${BASE}",
         ]
-    else:
-        lines.append(
-            f"ARG BASE={reference.name.partition('@')[0]}" + (f"@{image.digest}" if image.digest else "")
-        )
-    lines.append("FROM ${BASE}")
+    if digest := image.digest or reference.digest:
+        return [f"FROM {reference.familiar.partition('@')[0]}@{digest}"]
+    hint = ["# Load the source into your engine under this name first."]
+    return [*(hint if (image.origin or "").startswith("path:") else ()), f"FROM {reference.familiar}"]
+
+
+def context_dockerfile(image: Image, plan: Plan) -> str:
+    """Return a Dockerfile that needs no shell in the image, and adds one layer."""
+    lines = [_comment(f"Repairs {image.source}. Made by imagelint fix."), *_from_lines(image)]
     for step in (step for solution in plan.taken for step in solution.steps):
         lines += [
             "",
@@ -74,9 +79,9 @@ def lines_to_paste(image: Image, draft: Draft) -> list[str]:
     tree = draft.original.tree
     commands = [command for path, edit in draft.files.items() for command in _commands(path, edit, tree)]
     commands = _grouped(commands)
-    programs = {"sh", *(command[0] for command in commands)} - {"printf"}
+    programs = {"/bin/sh", *(command[0] for command in commands)} - {"printf"}
     if not all(word.isprintable() for command in commands for word in command) or not all(
-        which(tree, program, image.env, "/") for program in programs
+        _runs_throughout(program, image, draft) for program in programs
     ):
         return [
             f"# {ARCHIVE} is written by: imagelint fix --context DIR",
@@ -91,13 +96,29 @@ def lines_to_paste(image: Image, draft: Draft) -> list[str]:
     return [*lines, *env_lines(draft.env)]
 
 
+def _runs_throughout(name: str, image: Image, draft: Draft) -> bool:
+    """Tell whether a program starts in the unrepaired image, and uses no file that the repair takes away."""
+    analysis = draft.original
+    path = which(analysis.tree, name, image.env, "/") if name else None
+    node = analysis.tree.file(path) if path else None
+    if not (path and node and node.entry.elf and not node.entry.unreadable):
+        return bool(node and node.entry.shebang)
+    # RUN skips the entrypoint, and whatever is set at run time.
+    state = analysis.scenarios[0].with_env(image.env).start(path)
+    used = [real_place(analysis.tree, item.opened_as) for item in state.step.mapped if "/" in item.opened_as]
+    used += (item.path for item in state.step.mapped)
+    return not state.failure and not any(is_under(file, edited) for file in used for edited in draft.files)
+
+
 def _commands(path: str, edit: FileEdit, tree: Tree) -> Iterator[list[str]]:
     if not isinstance(edit, Remove) and tree.directory(split(path)[0]) is None:
         yield ["mkdir", "-p", split(path)[0]]
-    if isinstance(edit, Remove) or (isinstance(edit, Link) and tree.lstat(path)):
+    # A file that is written again keeps its mode and owner, but writing must not go through a link.
+    node = tree.lstat(path)
+    if node and (isinstance(edit, Remove | Link) or node.entry.kind != FILE):
         yield ["rm", "-rf", path]
     if isinstance(edit, Link):
-        yield ["ln", "-s", edit.target, path]
+        yield ["ln", "-s", *["--"] * edit.target.startswith("-"), edit.target, path]
     elif isinstance(edit, Write) and path == CACHE_PATH:
         yield ["ldconfig"]
     elif isinstance(edit, Write):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from imagelint.errors import DestinationError
-from imagelint.findings import FabricReport, Finding, FixSummary, Severity
+from imagelint.findings import FabricReport, Finding, FixSummary, Severity, Verdict, Verification
 from imagelint.inspection import Inspection
 from imagelint.repair.dockerfile import lines_to_paste
 from imagelint.repair.edits import Change
@@ -39,6 +39,7 @@ class Repair(msgspec.Struct, kw_only=True):
     rebindings: list[Rebinding] = []
     alternatives: list[Option] = []  # passed a first test, but ranked lower
     rejected: list[Option] = []
+    verification: Verification | None = None  # that the witness passes in the repaired image
 
 
 class FixReport(msgspec.Struct, kw_only=True):
@@ -51,6 +52,12 @@ class FixReport(msgspec.Struct, kw_only=True):
     dockerfile: list[str]  # lines for the end of the image's own Dockerfile
     run_time_env: dict[str, str | None]  # variables that by themselves cure every error
     written: list[str] = []
+
+    @property
+    def withheld(self) -> Verdict | None:
+        """Tell why verification keeps the repairs from being written, if it does."""
+        verdicts = {repair.verification.verdict for repair in self.repaired if repair.verification}
+        return next((item for item in (Verdict.REFUTED, Verdict.COULD_NOT_RUN) if item in verdicts), None)
 
     @property
     def errors_remain(self) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shlex
 
-from imagelint.findings import Severity
+from imagelint.findings import Severity, Verdict
 from imagelint.repair.outcome import FixReport, Option, Repair
 from imagelint.report.page import Page, counted
-from imagelint.report.text import COLORS, add_edits, add_fabric
+from imagelint.report.text import COLORS, add_edits, add_fabric, add_verification
 from imagelint.rules.problem import listing, name_of
 
 _MOST_ALTERNATIVES = 3
@@ -16,11 +16,12 @@ _MOST_REBINDINGS = 8
 
 def render_fix(report: FixReport, *, color: bool = False) -> str:
     page = Page(color=color)
+    status = "planned" if report.withheld else "repaired"
     for repair in report.repaired:
         page.add(
             repair.finding.message,
-            label=f"repaired {repair.finding.severity}[{repair.finding.rule}]:",
-            color="green",
+            label=f"{status} {repair.finding.severity}[{repair.finding.rule}]:",
+            color="yellow" if report.withheld else "green",
         )
         _add_repair(page, repair, "fix")
     for repair in report.remaining:
@@ -33,6 +34,10 @@ def render_fix(report: FixReport, *, color: bool = False) -> str:
         if repair.fix is None:
             page.add(finding.advice, label="nothing in the image repairs this:", indent=2)
         _add_repair(page, repair, "with --unsafe")
+    if report.withheld:
+        outcome = "refuted" if report.withheld is Verdict.REFUTED else "could not confirm"
+        page.add(f"The real loader {outcome} the repair, so nothing was written.", color="red")
+        return str(page)
     if report.repaired and report.fabrics_before:
         _add_fabrics(page, report)
     if report.dockerfile:
@@ -53,6 +58,8 @@ def _add_repair(page: Page, repair: Repair, label: str) -> None:
         safety = "safe" if fix.safe else f"unsafe: {'; '.join(fix.unsafe_because)}"
         page.add(fix.summary, label=f"{label} ({safety}):", indent=2)
         add_edits(page, fix.edits)
+    add_verification(page, repair.finding.verification, "real loader on the fault")
+    add_verification(page, repair.verification, "real loader on the repair")
     for remark in repair.remarks:
         page.add(remark, indent=4)
     if repair.rebindings:

@@ -11,6 +11,9 @@ from imagelint.findings import (
     LayerRef,
     Report,
     Severity,
+    Verdict,
+    Verification,
+    Witness,
 )
 from imagelint.report.page import Page, counted
 from imagelint.rules.problem import listing
@@ -57,6 +60,11 @@ def tally(image: ImageReport) -> str:
         parts.append(f"{counted(len(image.unchecked), 'file')} could not be checked")
     if image.hidden_notes:
         parts.append(f"{counted(image.hidden_notes, 'note')} hidden (--notes)")
+    verdicts = [finding.verification.verdict for finding in image.findings if finding.verification]
+    if verdicts:
+        parts.append(
+            "real loader: " + ", ".join(f"{verdicts.count(v)} {v}" for v in Verdict if v in verdicts)
+        )
     fixes = [finding.fix.safe for finding in image.findings if finding.fix]
     if fixes:
         parts.append(
@@ -79,15 +87,17 @@ def add_finding(page: Page, finding: Finding) -> None:
     page.add(finding.message, label=f"{finding.severity}[{finding.rule}]:", color=COLORS[finding.severity])
     if finding.witness:
         page.add(finding.witness.error, label="loader:", indent=2)
+    add_verification(page, finding.verification, "real loader", finding.witness)
     for chain in finding.chains:
         if chain.title:
             page.add(label=f"{chain.title}:", indent=2)
         for depth, link in enumerate(chain.links if len(chain.links) > 1 else ()):
             text = f"{link.path} [{link.via}]" + (f", {link.remark}" if link.remark else "")
             page.add(f"└─ {text}" if depth else text, indent=4 + 2 * max(depth - 1, 0), hang=3)
-    if finding.search:
+    search = finding.search if len(finding.chains) < 2 else []  # two chains already tell the story
+    if search:
         page.add(label="searched in order:", indent=2)
-    for number, stage in enumerate(finding.search, 1):
+    for number, stage in enumerate(search, 1):
         where = f"{stage.found}, {stage.outcome}" if stage.found else listing(stage.directories) or "none"
         page.add(f"{number}. {stage.stage}: {where}", indent=4, hang=3)
     for file in finding.files[:_MOST_LISTED]:
@@ -104,6 +114,15 @@ def add_finding(page: Page, finding: Finding) -> None:
     elif finding.advice:
         page.add(finding.advice, label="fix:", indent=2)
     page.add(f"imagelint explain {finding.rule}", label="more:", indent=2)
+
+
+def add_verification(
+    page: Page, result: Verification | None, label: str, witness: Witness | None = None
+) -> None:
+    if result:
+        text = "the same message" if witness and result.message == witness.error else result.message
+        color = "green" if result.verdict is Verdict.CONFIRMED else "yellow"
+        page.add(text, label=f"{label}, {result.verdict}:", indent=2, color=color)
 
 
 def layer_text(layer: LayerRef) -> str:
