@@ -34,14 +34,17 @@ def find_routes(
         origins = [
             node for node in inventory.find_objects(fabric.starts_in) if not inventory.in_cache(node.path)
         ]
-        if start := _starting_point(origins, programs, hosts):
-            yield _follow(fabric, *start, scenario, policy)
+        routes = [
+            _follow(fabric, *start, scenario, policy) for start in _starting_points(origins, programs, hosts)
+        ]
+        if routes:
+            yield next((route for route in routes if not route.stopped_at), routes[0])
 
 
-def _starting_point(
+def _starting_points(
     origins: list[Node], programs: Programs, hosts: Sequence[Host]
-) -> tuple[str, State] | None:
-    """Choose the plainest process in use that has one of these libraries loaded."""
+) -> list[tuple[str, State]]:
+    """Choose the plainest process in use that has one of these libraries, and the one that loads most."""
     paths = {origin.path for origin in origins}
     for host in hosts if paths else ():
         found = [
@@ -52,11 +55,12 @@ def _starting_point(
             if item.path in paths
         ]
         if found:
-            return min(found, key=lambda pair: len(pair[1].process.objects))
+            found.sort(key=lambda pair: len(pair[1].process.objects))
+            return list(dict.fromkeys((found[0], found[-1])))
     for origin in origins:
         if origin.entry.elf and (plain := programs.stand_in(origin.entry.elf)):
-            return origin.path, with_library(plain.start, origin)
-    return None
+            return [(origin.path, with_library(plain.start, origin))]
+    return []
 
 
 def _follow(fabric: Fabric, origin: str, state: State, scenario: Scenario, policy: Policy) -> Route:

@@ -100,8 +100,10 @@ class Plugins:
             return []
         openers = [opener for opener in openers if not self._inventory.in_cache(opener.path)]
         shipped = self._shipped.get((system.name, ""), ())
+        if not (openers or shipped):
+            return []
         stand_ins = []
-        if not interpreters and not openers and shipped and (elf := shipped[0].node.entry.elf):
+        if shipped and not (interpreters or openers) and (elf := shipped[0].node.entry.elf):
             stand_ins = [Host(host.start, True) for host in filter(None, [self._programs.stand_in(elf)])]
         for host in (*interpreters, *stand_ins):
             done = len(host.loads)

@@ -7,21 +7,36 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from imagelint.globs import translate
+
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 Globs = tuple[Name, ...]
 SomeGlobs = Annotated[Globs, msgspec.Meta(min_length=1)]
 Release = Annotated[str, msgspec.Meta(pattern=r"^\d+(\.\d+)*$")]
 
 
+_PATTERN_KEYS = ("file_version", "provider", "symbols")
+
+
 class Table(msgspec.Struct, forbid_unknown_fields=True, eq=False):
     """Never changed once loaded, and compared by identity."""
 
+    def __post_init__(self) -> None:
+        for key in self.__struct_fields__:
+            value = getattr(self, key)
+            if key in _PATTERN_KEYS and value:
+                _check("regular expression", key, value)
+            elif isinstance(value, tuple):
+                # Only a bracket can make a glob invalid.
+                for glob in (item for item in value if isinstance(item, str) and "[" in item):
+                    _check("glob", key, translate(glob))
 
-def _check_pattern(key: str, pattern: str | None) -> None:
+
+def _check(kind: str, key: str, expression: str) -> None:
     try:
-        re.compile(pattern or "")
+        re.compile(expression)
     except re.error as error:
-        raise ValueError(f"Expected a regular expression in `{key}` ({error})") from None
+        raise ValueError(f"Expected a {kind} in `{key}` ({error})") from None
 
 
 def release_key(release: str) -> tuple[int, ...]:
@@ -113,17 +128,10 @@ class Family(Table):
     stack: bool = False
     known_bad: tuple[KnownBad, ...] = ()
 
-    def __post_init__(self) -> None:
-        _check_pattern("file_version", self.file_version)
-        _check_pattern("provider", self.provider)
-
 
 class DriverLibraries(Table):
     names: SomeGlobs
     symbols: str = ""
-
-    def __post_init__(self) -> None:
-        _check_pattern("symbols", self.symbols)
 
 
 class Driver(Table):

@@ -78,6 +78,10 @@ def _assumptions(inspection: Inspection) -> Iterator[str]:
     for variable, (script, line) in chosen.startup.origins.items():
         if variable.startswith("LD_"):
             yield f"{script} sets {variable} (line {line})"
+    startup = chosen.startup
+    for variable, value in startup.possible_env.items():
+        if variable.startswith("LD_") and value != startup.env.get(variable):
+            yield f"start-up scripts set {variable} under a condition that the image alone does not decide"
     if analysis.launch.overrides:
         yield f"set at run time: {listing(sorted(analysis.launch.overrides), 9)}"
     for host, place in inspection.mounts:

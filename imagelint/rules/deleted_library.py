@@ -33,7 +33,7 @@ def cause(case: Diagnosis) -> Problem | None:
     searched |= case.analysis.configured_directories.keys()
     if remaining:  # a build tree that was cleaned up is not why an installed copy cannot be found
         removals = [item for item in removals if split(item[0])[0] in searched]
-    if not removals:
+    if not removals or remaining & searched:  # moved, not lost
         return None
     path, layer = max(removals, key=lambda item: (split(item[0])[0] in searched, item[1]))
     is_hidden = case.analysis.is_mounted(path)

@@ -21,6 +21,7 @@ RECIPES = {
         partial(nemo.nemo_efa, home="/srv/third_party/verbs/out", module="moe_dispatch"), "hpc"
     ),
     "glibc-2.41": Recipe(bases.glibc_2_41),
+    "debian-11": Recipe(bases.debian_11),
     "arm64": Recipe(bases.arm64),
     "musl": Recipe(bases.musl),
     "python": Recipe(bases.debian_python),

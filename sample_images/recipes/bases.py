@@ -23,6 +23,15 @@ def glibc_2_41(stage: Stage) -> None:
     debian(stage, "libc6 libc-bin base-files", suite="trixie", variant="extract")
 
 
+def debian_11(stage: Stage) -> None:
+    """A source of older copies of the libraries that the other images use."""
+    packages = (
+        "libstdc++6 libgomp1 libgfortran5 libsqlite3-0 libexpat1 libxml2 libcurl4 libpq5 libreadline8 libuv1 "
+        "libncursesw6 libglib2.0-0 libarchive13 libucx0 libfabric1 ibverbs-providers libhwloc15 libopenmpi3"
+    )
+    debian(stage, packages, suite="bullseye", variant="extract")
+
+
 def arm64(stage: Stage) -> None:
     debian(stage, "libc6 libc-bin ibverbs-utils", variant="extract", arch="arm64")
     stage.cmd("ibv_devinfo")

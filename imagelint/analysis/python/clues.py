@@ -21,14 +21,14 @@ IMPORTS = Probe(
 LOADER_CALLS = Probe(
     "python-loader-calls",
     ("*.py",),
-    r"CDLL|LoadLibrary|load_library|setdlopenflags|RTLD_GLOBAL|RTLD_LAZY",
-    ("CDLL", "LoadLibrary", "load_library", "setdlopenflags", "RTLD_"),
+    r"CDLL|LoadLibrary\(|load_library\(|setdlopenflags|RTLD_GLOBAL|RTLD_LAZY",
+    ("CDLL", "ibrary(", "RTLD_"),  # few, since each costs a pass over every Python file
 )
 LIBRARY_NAMES = Probe(
     "python-library-names",
     ("*.py",),
     r"""["']([\w./+-]{0,200}\.so[.\d]*)""",
-    ('.so"', ".so'", ".so."),
+    (".so",),
 )
 EDITABLE_PATHS = Probe(
     "python-editable-paths",

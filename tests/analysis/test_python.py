@@ -1,0 +1,110 @@
+"""Which modules each interpreter can import."""
+
+import pytest
+
+from imagelint.inspection import inspect_source
+from sample_images.build import ensure
+from tests.mutation.specimen import Specimen
+from tests.support.scene import SITE, Scene
+
+BROKEN = [("missing-library", "error")]
+
+
+@pytest.fixture
+def scene(tmp_path):
+    scene = Scene(tmp_path)
+    scene.python()
+    return scene
+
+
+def broken_module(scene, site=SITE, name="pkg.core", **description):
+    scene.module(name, site=site, needed=["libabsent.so.1"], **description)
+
+
+def venv(scene, path, system_site):
+    scene.write(f"{path}/pyvenv.cfg", f"home = /usr/bin\r\nInclude-System-Site-Packages = {system_site}\r\n")
+    scene.link(f"{path}/bin/python", "/usr/bin/python3")
+    return f"{path}/lib/python3.11/site-packages"
+
+
+def test_the_modules_are_those_that_the_real_python_lists(tmp_path):
+    with inspect_source(ensure("nemo-efa") / "oci", {}) as inspection:
+        (host,) = inspection.analysis.main.pythons
+        names = {module.name for package in host.packages.by_name.values() for module in package.modules}
+    assert names == set(Specimen.list_modules(ensure("nemo-efa") / "root", "/usr/bin/python3", {}))
+    assert {"hybrid_ep_cpp", "mpi4py.MPI", "_ssl"} <= names
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        "/usr/lib/python3/dist-packages",
+        "/usr/local/lib/python3.11/dist-packages",
+        "/root/.local/lib/python3.11/site-packages",
+        "/usr/lib/python3.11/lib-dynload",
+    ],
+)
+def test_standard_directories(scene, site):
+    broken_module(scene, site)
+    assert scene.findings() == BROKEN
+
+
+@pytest.mark.parametrize(
+    "tag", [".cpython-310-x86_64-linux-gnu.so", ".cpython-311d-x86_64-linux-gnu.so", ".pypy39-pp73.so.bak"]
+)
+def test_modules_for_another_interpreter_do_not_count(scene, tag):
+    broken_module(scene, tag=tag)
+    assert scene.findings() == []
+
+
+def test_pythonpath(scene):
+    broken_module(scene, "/src")
+    assert scene.findings() == []
+    assert scene.findings(env={"PYTHONPATH": "/none:/src"}) == BROKEN
+
+
+def test_pth_files(scene):
+    broken_module(scene, "/src")
+    scene.write(f"{SITE}/extra.pth", "# comment\r\nimport os\r\n\r\n../../../../src\r\n")
+    assert scene.findings() == BROKEN
+
+
+def test_editable_installs(scene):
+    broken_module(scene, "/src")
+    scene.write(f"{SITE}/__editable___pkg_1_finder.py", "MAPPING: dict[str, str] = {'pkg': '/src/pkg'}\n")
+    assert scene.findings() == BROKEN
+
+
+def test_the_directory_of_the_images_own_script(scene):
+    broken_module(scene, "/app")
+    scene.write("/app/main.py")
+    scene.config = {"cmd": ["python3", "main.py"], "workdir": "/app"}
+    assert scene.findings() == BROKEN
+
+
+def test_an_earlier_package_hides_a_later_one(scene):
+    broken_module(scene)
+    scene.module("pkg.core", site="/override")
+    assert scene.findings(env={"PYTHONPATH": "/override"}) == []
+
+
+@pytest.mark.parametrize("system_site", ["true", "false"])
+def test_a_venv_meets_system_modules_only_if_it_includes_them(scene, system_site):
+    scene.library("/opt/a/libx.so.1", defines=["a@@A"])
+    scene.library("/opt/b/libx.so.1", defines=["b@@B"])
+    scene.module("outer", needed=["libx.so.1"], calls=["libx.so.1:a@A"], runpath="/opt/a")
+    site = venv(scene, "/opt/venv", system_site)
+    scene.module("inner", site=site, needed=["libx.so.1"], calls=["libx.so.1:b@B"], runpath="/opt/b")
+    assert scene.findings() == [("load-order-conflict", "error")] * (system_site == "true")
+
+
+def test_environments_count_unless_they_lie_in_a_cache(scene):
+    broken_module(scene, venv(scene, "/root/.cache/uv/builds-v0/tmp1", "false"))
+    assert scene.findings() == []
+    scene.python("/opt/conda/envs/ml", rpath="$ORIGIN/../lib")
+    broken_module(scene, "/opt/conda/envs/ml/lib/python3.11/site-packages")
+    assert scene.findings() == []  # so far only some tool's own Python
+    scene.write("/opt/conda/envs/ml/conda-meta/history")
+    assert scene.findings() == BROKEN
+    scene.library("/opt/conda/envs/ml/lib/libabsent.so.1")  # found through the interpreter's RPATH
+    assert scene.findings() == []
