@@ -167,6 +167,7 @@ class ImageReport(msgspec.Struct, kw_only=True):
     ignored: list[Ignored] = []  # nor are those that the configuration ignores
     dockerfile: str | None = None
     remarks: list[str] = []  # such as a history that does not match the Dockerfile
+    error: str | None = None  # why the image could not be scanned, in a run of several
 
     def count(self, severity: Severity) -> int:
         return sum(finding.severity is severity for finding in self.findings)

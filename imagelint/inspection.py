@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from imagelint.analysis.analyze import Analysis, capture_rules
 from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime
 from imagelint.errors import ConfigError
 from imagelint.image.model import Image, Layer
 from imagelint.image.sources import open_image
-from imagelint.index.cache import DEFAULT_MAX_BYTES, LayerCache, Records
+from imagelint.index.cache import LayerCache, Records
 from imagelint.index.model import LayerIndex
 from imagelint.options import Options
 from imagelint.policy.load import load_policy
@@ -69,8 +68,7 @@ def checked_policy(options: Options) -> Policy:
 def layer_cache(options: Options) -> LayerCache | None:
     if not options.get("cache", True):
         return None
-    directory, size = options.get("cache_dir"), options.get("cache_size")
-    return LayerCache(Path(directory) if directory else None, DEFAULT_MAX_BYTES if size is None else size)
+    return LayerCache(options.get("cache_dir"), options.get("cache_size"))
 
 
 def inspect_image(

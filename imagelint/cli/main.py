@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-from imagelint.errors import ImagelintError
+from imagelint.errors import ImagelintError, describe_failure
 from imagelint.text import printable
 from imagelint.version import __version__
 
-COMMANDS = ("scan", "fix", "trace", "why", "graph", "explain")
+COMMANDS = ("scan", "fix", "trace", "why", "graph", "explain", "cache")
 COULD_NOT_RUN = 2
 INTERRUPTED = 130
 
@@ -61,8 +61,7 @@ def main() -> None:
         # Exit status 1 would read as "findings", and a pipeline must be able to tell the two apart.
         if os.environ.get("IMAGELINT_DEBUG"):
             raise
-        problem = printable(f"{type(error).__name__}: {error}")
-        click.echo(f"error: this is a bug in imagelint ({problem}); IMAGELINT_DEBUG=1 shows where", err=True)
+        click.echo(f"error: {printable(describe_failure(error))}", err=True)
         sys.exit(COULD_NOT_RUN)
     finally:
         gc.freeze()  # spares the collection at exit

@@ -13,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 from imagelint.cli.progress import terminal_progress
+from imagelint.cli.sizes import SIZE
 from imagelint.options import Options
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ def _variables(
 
 
 cache_dir_option = option("--cache-dir", metavar="DIR", help="Where to keep indexed layers.")
+cache_size_option = option("--cache-size", type=SIZE, help="The most that the cache keeps (default 2G).")
 fail_on_option = option(
     "--fail-on",
     type=choice("error", "warning", "never"),
@@ -129,6 +131,7 @@ _IMAGE_OPTIONS: list[Callable[[Any], Any]] = [
     ),
     option("--no-config", is_flag=True, help="Read no configuration file."),
     cache_dir_option,
+    cache_size_option,
     option("--no-cache", is_flag=True, help="Neither read nor write the layer cache."),
     option("--quiet", "-q", is_flag=True, help="Show no progress."),
 ]

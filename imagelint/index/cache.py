@@ -31,6 +31,7 @@ class CacheInfo(NamedTuple):
     layers: int
     size: int  # in bytes
     max_size: int
+    problem: str | None = None  # why pruning could not remove a record
 
 
 class _Item(NamedTuple):
@@ -83,13 +84,13 @@ class Records(ABC):
 class LayerCache(Records):
     """Needs no lock: a record appears whole, by renaming, and is checked when read."""
 
-    def __init__(self, directory: Path | None = None, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
-        if directory is None:
+    def __init__(self, directory: str | os.PathLike[str] | None = None, max_bytes: int | None = None) -> None:
+        if not directory:
             import platformdirs
 
             directory = platformdirs.user_cache_path("imagelint")
-        self.directory = Path(directory)
-        self.max_bytes = max_bytes
+        self.directory = Path(os.path.expanduser(directory))
+        self.max_bytes = DEFAULT_MAX_BYTES if max_bytes is None else max_bytes
         self._records = self.directory / "layers"
         self._grown = False
 
@@ -142,14 +143,17 @@ class LayerCache(Records):
         """Remove the least recently used records until the rest fit, by default all. Return what went."""
         items = sorted(self._items())
         excess = sum(item.size for item in items) - max_bytes
-        removed = []
+        removed, problem = [], None
         for item in items:
             if excess > 0 or (item.partial and item.used < time.time() - _ABANDONED_SECONDS):
-                with suppress(OSError):
-                    os.unlink(item.path)
+                try:
+                    Path(item.path).unlink(missing_ok=True)  # another scan may be pruning too
+                except OSError as error:
+                    problem = error.strerror
+                else:
                     removed.append(item)
                     excess -= item.size
-        return self._summary(removed)
+        return self._summary(removed)._replace(problem=problem)
 
     def _summary(self, items: list[_Item]) -> CacheInfo:
         layers = sum(item.kind == "index" and not item.partial for item in items)

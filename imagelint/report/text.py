@@ -16,6 +16,7 @@ from imagelint.findings import (
     Witness,
 )
 from imagelint.report.page import Page, counted
+from imagelint.report.sweep_text import add_summary
 from imagelint.rules.problem import listing
 
 COLORS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "blue"}
@@ -29,10 +30,15 @@ def render_text(report: Report, *, color: bool = False) -> str:
             page.add(label=f"== {image.source}")
         add_image(page, image)
         page.gap()
+    if len(report.images) > 1:
+        add_summary(page, report.images)
     return str(page)
 
 
 def add_image(page: Page, image: ImageReport) -> None:
+    if image.error:
+        page.add(image.error, label="not scanned:", color="red")
+        return
     for finding in image.findings:
         add_finding(page, finding)
         page.gap()

@@ -1,0 +1,1 @@
+"""Scans many images in one run, here or on a cluster."""
