@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from imagelint.analysis.analyze import Analysis, capture_rules
-from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime
+from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime, watched_variables
 from imagelint.errors import ConfigError
 from imagelint.image.model import Image, Layer
 from imagelint.image.sources import open_image
@@ -87,6 +87,12 @@ def inspect_image(
         )
 
     tree = shipped = read(image.layers)
+    runtime = DEFAULT_RUNTIME
+    if image.cluster:
+        from imagelint.startup.stored import default_runtime, with_stored_settings
+
+        image = with_stored_settings(image, tree, options.get("env", {}), watched_variables(policy))
+        runtime = default_runtime(image)
     mounts = []
     for host, place in map(_split_mount, options.get("mounts", ())):
         from imagelint.image.directory import DirectoryFiles
@@ -103,7 +109,7 @@ def inspect_image(
         entrypoint=image.entrypoint,
         command=image.command,
         workdir=image.workdir,
-        runtime=options.get("runtime") or DEFAULT_RUNTIME,
+        runtime=options.get("runtime") or runtime,
         mounts=tuple(place for _, place in mounts),
     )
     return Inspection(image, shipped, Analysis(tree, launch, policy), mounts, progress)

@@ -48,6 +48,7 @@ class FileStat(NamedTuple):
     inode: int  # equal for hard links
     link: str = ""  # a symlink's target
     unreadable: str = ""  # why a directory could not be listed
+    xattrs: dict[str, bytes] | None = None
 
 
 class Filesystem(ABC):
@@ -60,6 +61,10 @@ class Filesystem(ABC):
     @abstractmethod
     def open(self, path: str) -> AbstractContextManager[SeekableReader]:
         """Open a regular file that `walk` listed. Raises OSError if it cannot be read."""
+
+    def identity(self) -> str | None:
+        """Return a key that any change to the files changes, if there is one."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,8 @@ class Image:
     name: str | None = None  # a reference that Docker knows it by, such as "example.org/app:1"
     digest: str | None = None  # of the manifest, where a registry serves it under `name`
     assumptions: tuple[str, ...] = ()  # what the report should say about this source
+    unchecked: tuple[tuple[str, str], ...] = ()  # paths that the source itself leaves in doubt, and why
+    cluster: str | None = None  # "enroot" or "apptainer", for their files
 
     # For sources that give their layers only as one long stream, such as an engine: takes the wanted
     # digests and yields stored layers in any order, perhaps more than asked. Hashing tells which is which.

@@ -28,6 +28,10 @@ _LOOKS_LIKE_PATH = re.compile(
     r"[./~\\]|[A-Za-z]:\\|.*/$|[^:]*\.(tar|tgz|gz|zst|xz|bz2|oci|sif|sqsh|sqfs|squashfs)(:[^/]*)?$",
     re.IGNORECASE,
 )
+_CLUSTER_FILE = re.compile(
+    rb"hsqs|sqsh|#!/usr/bin/env run-(singularity|apptainer)|.{32}SIF_MAGIC\0", re.DOTALL
+)
+_ENCRYPTED = re.compile(rb"LUKS\xba\xbe|Salted__|age-encryption\.org/|-----BEGIN (PGP MESSAGE|AGE ENCRYPTED)")
 _ROOT_NAMES = ("bin", "sbin", "lib", "lib64", "etc", "opt", "var")
 
 
@@ -61,7 +65,7 @@ def open_image(
             if not place:
                 raise SourceError("no image is named")
             if kind in ("path", *PATH_KINDS):
-                image = _open_path(shown, kind, place, wanted, progress)
+                image = _open_path(shown, kind, place, wanted, progress, cleanup)
             else:
                 image = _open_name(shown, kind, place, wanted, insecure, progress, cleanup)
         except SourceError as error:
@@ -99,7 +103,9 @@ def _is_path(text: str) -> bool:
     return ":" not in text and "/" in text and os.path.isdir(text.partition("/")[0])
 
 
-def _open_path(source: str, kind: str, place: str, wanted: Platform | None, progress: Progress) -> Image:
+def _open_path(
+    source: str, kind: str, place: str, wanted: Platform | None, progress: Progress, cleanup: ExitStack
+) -> Image:
     path, tag = (place, None) if kind == "dir" else _split_tag(place)
     if not os.path.exists(path):
         hint = (
@@ -123,21 +129,27 @@ def _open_path(source: str, kind: str, place: str, wanted: Platform | None, prog
     if not os.path.isdir(path):
         if not os.path.isfile(path):
             raise SourceError("an archive must be a regular file, not a pipe or device")
-        if form := _filesystem_image(path):
-            raise SourceError(f"{form} files are not supported; unpack it and give dir: and the directory")
+        if _is_cluster_file(path):
+            if tag:
+                raise SourceError("a SquashFS or SIF file holds one image, so it takes no tag")
+            from imagelint.image.cluster.source import open_cluster_file
+
+            return open_cluster_file(source, path, wanted, cleanup)
 
     from imagelint.image.saved import open_saved
 
     return open_saved(source, path, tag, wanted, progress)
 
 
-def _filesystem_image(path: str) -> str | None:
+def _is_cluster_file(path: str) -> bool:
     """Recognise the files that hold a whole filesystem instead of layers."""
     with open(path, "rb") as file:
-        head = file.read(42)
-    if head.startswith(b"hsqs"):
-        return "SquashFS"
-    return "SIF" if head[32:] == b"SIF_MAGIC\0" else None
+        head = file.read(512)
+    if head[257:262] == b"ustar":  # a tar starts with a name, which can be anything
+        return False
+    if _ENCRYPTED.match(head):
+        raise SourceError("the file is encrypted; decrypt it first")
+    return bool(_CLUSTER_FILE.match(head))
 
 
 def _open_name(

@@ -105,7 +105,7 @@ class Listing:
     """A walked file system, whose files are still to be read. Whiteouts mean nothing here."""
 
     def __init__(self, filesystem: Filesystem, rules: CaptureRules) -> None:
-        builder = LayerBuilder()
+        builder = self._builder = LayerBuilder()
         inodes: dict[tuple[int | str, int], _Inode] = {}
         for found in filesystem.walk():
             directory, name = clean(found.path)
@@ -119,6 +119,7 @@ class Listing:
                 inode.paths.append(join(directory, name))
                 entry = inode.entry
             builder.add(directory, name, entry)
+            builder.charge(sum(map(len, (found.xattrs or {}).values())))
         self.index: LayerIndex = builder.finish()
         self.batches: list[ReadBatch] = []
         size = 0
@@ -128,8 +129,11 @@ class Listing:
                 size = 0
             self.batches[-1].inodes.append(inode)
             size += inode.entry.size
+        self.unread = len(self.batches)
 
     def accept(self, batch: ReadBatch, result: bytes) -> None:
+        self._builder.charge(len(result))
+        self.unread -= 1
         for inode, entry in zip(batch.inodes, msgspec.msgpack.decode(result, type=list[Entry]), strict=True):
             for directory, name in map(split, inode.paths):
                 self.index.directories[directory][name] = entry
@@ -146,4 +150,5 @@ def _entry(found: FileStat) -> Entry:
         uid=found.uid,
         gid=found.gid,
         mtime=found.mtime if kind in (FILE, DIRECTORY) else 0,
+        xattrs=found.xattrs,
     )

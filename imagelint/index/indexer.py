@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,7 +22,7 @@ from imagelint.index.cache import Records, cache_key
 from imagelint.index.codec import decode_index, encode_index
 from imagelint.index.executor import WORTH_A_POOL, Executor, Job, LocalExecutor
 from imagelint.index.export import read_again, read_exported
-from imagelint.index.filesystem_layer import Listing
+from imagelint.index.filesystem_layer import Listing, ReadBatch
 from imagelint.index.model import FILE, CaptureRules, LayerIndex
 from imagelint.index.paths import join
 from imagelint.index.tar_layer import TarPass, read_members
@@ -130,12 +130,29 @@ class Plan:
                 self._add_blob(identity, layer, layer.content)
 
     def _add_filesystem(self, identity: str | int, filesystem: Filesystem) -> None:
-        try:
+        state = filesystem.identity() if self._cache else None
+        key = cache_key("index", state, self._rules)
+        if self._cache and state and (index := self._cache.index(key)):
+            self.indexes[identity] = index
+            return
+        with self._refusing():
             listing = Listing(filesystem, self._rules)
+
+        def accept(batch: ReadBatch, result: bytes) -> None:
+            with self._refusing():
+                listing.accept(batch, result)
+            if self._cache and state and not listing.unread and filesystem.identity() == state:
+                self._cache.put(key, encode_index(listing.index))
+
+        self.indexes[identity] = listing.index
+        self.jobs += [(batch, partial(accept, batch)) for batch in listing.batches]
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
         except MalformedLayer as error:
             raise LayerError(f"{self._image.source} cannot be read: {printable(str(error))}") from None
-        self.indexes[identity] = listing.index
-        self.jobs += [(batch, partial(listing.accept, batch)) for batch in listing.batches]
 
     def _add_blob(self, identity: str | int, layer: Layer, blob: Blob) -> None:
         stamp = blob.stamp()

@@ -19,11 +19,19 @@ from imagelint.repair.dockerfile import ARCHIVE, context_dockerfile
 from imagelint.repair.planner import Plan
 from imagelint.text import printable
 
+_NOT_FOR_CLUSTERS = (
+    "--to neither writes nor converts SquashFS and SIF files; for such a source, --context DIR writes a "
+    "script or definition file that makes the repaired image with your site's tools"
+)
+
 
 class Delivery:
     def __init__(
         self, to: Iterable[str], context: str | os.PathLike[str] | None, replace: bool, insecure: bool
     ) -> None:
+        to = list(to)
+        if any(":" not in text and text.lower().endswith((".sqsh", ".squashfs", ".sif")) for text in to):
+            raise DestinationError(_NOT_FOR_CLUSTERS)
         self._destinations = [parse_destination(text) for text in to]
         self._context = Path(os.path.realpath(os.path.expanduser(context))) if context else None
         places = [item.path or item.text for item in self._destinations if item.kind != "oci-dir"]
@@ -35,6 +43,8 @@ class Delivery:
 
     def check(self, image: Image) -> None:
         """Refuse now what would be refused after the long work."""
+        if image.cluster and self._destinations:
+            raise DestinationError(_NOT_FOR_CLUSTERS)
         for destination in self._destinations:
             check_destination(image, destination, replace=self._replace, insecure=self._insecure)
         if context := self._context:
@@ -45,7 +55,8 @@ class Delivery:
                 raise DestinationError(f"cannot make the directory {context}")
             if not os.access(context if context.is_dir() else context.parent, os.W_OK):
                 raise DestinationError(f"cannot write {context}: it is not writable")
-            for path in (context / "Dockerfile", context / ARCHIVE):
+            recipes = ("repair.sh", "repair.def") if image.cluster else ("Dockerfile",)
+            for path in (context / name for name in (*recipes, ARCHIVE)):
                 if os.path.lexists(path) and not self._replace:
                     raise DestinationError(f"{path} exists; pass --replace to replace it")
 
@@ -54,6 +65,12 @@ class Delivery:
         if not (self._destinations or self._context) or (plan.has_errors and not plan.taken):
             return []
         image, draft, written = inspection.image, plan.draft, []
+        if image.cluster and self._context:
+            from imagelint.repair.cluster import cluster_context
+
+            context, command = cluster_context(inspection, plan, self._context)
+            write_directory(self._context, context)
+            return [printable(f"Wrote {next(iter(context))}; make the repaired image with: {command}")]
         # Whatever can be refused is made before anything is written.
         files = {}
         if self._context:

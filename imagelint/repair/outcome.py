@@ -52,6 +52,7 @@ class FixReport(msgspec.Struct, kw_only=True):
     dockerfile: list[str]  # lines for the end of the image's own Dockerfile
     run_time_env: dict[str, str | None]  # variables that by themselves cure every error
     written: list[str] = []
+    cluster: str | None = None  # "enroot" or "apptainer", whose files have no Dockerfile
 
     @property
     def withheld(self) -> Verdict | None:
@@ -66,7 +67,7 @@ class FixReport(msgspec.Struct, kw_only=True):
 
 def describe_plan(inspection: Inspection, plan: Plan, run_time_env: dict[str, str | None]) -> FixReport:
     try:
-        dockerfile = lines_to_paste(inspection.image, plan.draft)
+        dockerfile = [] if inspection.image.cluster else lines_to_paste(inspection.image, plan.draft)
     except DestinationError as error:
         dockerfile = [f"# {error}"]
     return FixReport(
@@ -77,6 +78,7 @@ def describe_plan(inspection: Inspection, plan: Plan, run_time_env: dict[str, st
         fabrics_after=fabric_reports(plan.draft.analysis),
         dockerfile=dockerfile,
         run_time_env=run_time_env,
+        cluster=inspection.image.cluster,
     )
 
 

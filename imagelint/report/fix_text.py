@@ -45,6 +45,10 @@ def render_fix(report: FixReport, *, color: bool = False) -> str:
         for line in report.dockerfile:
             page.add_verbatim(line)
         page.gap()
+    if report.cluster and report.repaired and not report.written:
+        recipe = "script" if report.cluster == "enroot" else "definition file"
+        page.add(f"--context DIR writes a {recipe} that makes the repaired image without root.")
+        page.gap()
     if report.run_time_env:
         _add_run_time_settings(page, report)
     for line in report.written:
@@ -100,14 +104,25 @@ def _add_fabrics(page: Page, report: FixReport) -> None:
 
 
 def _add_run_time_settings(page: Page, report: FixReport) -> None:
-    settings = [f"{name}={value or ''}" for name, value in sorted(report.run_time_env.items())]
+    env = {name: value or "" for name, value in sorted(report.run_time_env.items())}
+    options = [shlex.quote(f"{name}={value}") for name, value in env.items()]
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
     page.add(label="Or, without rebuilding, set at run time:")
-    page.add_verbatim(f"docker run {' '.join(f'-e {shlex.quote(item)}' for item in settings)} IMAGE")
-    # Under pyxis the image's value wins unless the variable is named.
-    export = shlex.quote(f"--export=ALL,{','.join(settings)}")
-    page.add_verbatim(
-        f"srun {export} --container-env={','.join(sorted(report.run_time_env))} --container-image=IMAGE"
-    )
+    if report.cluster is None:
+        page.add_verbatim(f"docker run -e {' -e '.join(options)} IMAGE")
+    elif report.cluster == "enroot":
+        page.add_verbatim(f"enroot start --env {' --env '.join(options)} IMAGE")
+    elif any(set(value) & set('=$`"\\') for value in env.values()):  # --env would split or evaluate these
+        variables = " ".join(f"APPTAINERENV_{item}" for item in assignments)
+        page.add_verbatim(f"{variables} apptainer run --nv --no-eval IMAGE")
+    else:
+        page.add_verbatim(f"apptainer run --nv --env {' --env '.join(options)} IMAGE")
+    if report.cluster != "apptainer":
+        # Under pyxis the image's value wins unless the variable is named. With --export=ALL,NAME=VALUE
+        # the value in the user's shell would win.
+        page.add_verbatim(
+            f"{' '.join(assignments)} srun --container-env={','.join(env)} --container-image=IMAGE"
+        )
     page.gap()
 
 
@@ -124,5 +139,6 @@ def _tally(report: FixReport) -> str:
     if held := sum(repair.fix is not None for repair in report.remaining):
         parts.append(f"--unsafe repairs {held} more")
     if not report.written:
-        parts.append("nothing was written" + " (--to, --context)" * bool(report.repaired))
+        how = " (--context)" if report.cluster else " (--to, --context)"
+        parts.append("nothing was written" + how * bool(report.repaired))
     return "; ".join(parts) + "."

@@ -34,7 +34,7 @@ def summarise(
         source=image.source,
         objects=len({node.entry for node in analysis.inventory.objects}),
         findings=findings,
-        unchecked=list(_unchecked(analysis)),
+        unchecked=[*(Unchecked(*item) for item in image.unchecked), *_unchecked(analysis)],
         hidden_notes=len(inspection.problems) - len(shown),
         assumptions=list(_assumptions(inspection)),
         fabrics=fabric_reports(analysis),

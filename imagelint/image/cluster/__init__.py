@@ -1,0 +1,1 @@
+"""The files that clusters run: enroot's SquashFS and Apptainer's SIF."""
