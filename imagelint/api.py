@@ -24,6 +24,7 @@ def scan(
     notes: bool = False,
     config: Source | None = None,
     baseline: Source | None = None,
+    dockerfile: Source | None = None,
     verify: bool = False,
     **options: Unpack[Options],
 ) -> ImageReport:
@@ -33,7 +34,9 @@ def scan(
     """
     settings = Config() if config is None else load_config(config)
     options = {"policies": settings.policies, "runtime": settings.runtime, **options}
-    review = prepare_review(settings, options, notes=notes, baseline=baseline, verify=[source] * verify)
+    review = prepare_review(
+        settings, options, notes=notes, baseline=baseline, dockerfile=dockerfile, verify=[source] * verify
+    )
     return review.of_source(source, options)
 
 

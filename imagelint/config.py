@@ -78,7 +78,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
         ignored = [item.finding for report in reports for item in report.ignored]
         for entry in self.ignore:
             if entry.is_expired:
-                yield f"the ignore for {entry} expired on {entry.expires}, and no longer applies ({entry.reason})"
+                yield f"the ignore for {entry} expired on {entry.expires} ({entry.reason})"
             elif not any(map(entry.matches, ignored)):
                 yield f"the ignore for {entry} is unused ({entry.reason})"
 

@@ -100,6 +100,7 @@ class Location(msgspec.Struct, frozen=True):
     file: str
     line: int
     end_line: int
+    end_column: int  # one past the last character
     instruction: str
 
 
@@ -123,6 +124,7 @@ class Finding(msgspec.Struct, kw_only=True):
     fix: FixSummary | None = None
     verification: Verification | None = None  # of the witness, under --verify
     location: Location | None = None  # the instruction that completed the cause
+    inherited: bool = False  # the baseline has it, and it got no worse
     counts_because: str = ""  # why it is reported although the baseline has it
     newly_affected: list[str] = []  # the part of `affected` that did not fail in the baseline
 
@@ -178,6 +180,7 @@ class Report(msgspec.Struct, kw_only=True):
     images: list[ImageReport]
     remarks: list[str] = []  # unused and expired ignores
     fail_on: str = "error"
+    category: str | None = None  # tells this run from others of the same pipeline
 
     def fails(self, finding: Finding) -> bool:
         return self.fail_on != "never" and finding.severity.weight >= Severity(self.fail_on).weight

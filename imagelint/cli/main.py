@@ -15,7 +15,7 @@ from imagelint.errors import ImagelintError, describe_failure
 from imagelint.text import printable
 from imagelint.version import __version__
 
-COMMANDS = ("scan", "fix", "trace", "why", "graph", "explain", "cache")
+COMMANDS = ("scan", "fix", "gate", "diff", "trace", "why", "graph", "triage", "explain", "cache")
 COULD_NOT_RUN = 2
 INTERRUPTED = 130
 

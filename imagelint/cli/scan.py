@@ -11,6 +11,7 @@ from imagelint.cli.shared import (
     current_config,
     fail_on_option,
     notes_option,
+    option,
     reads_image,
     verify_option,
 )
@@ -26,6 +27,7 @@ from imagelint.options import Options
 @fail_on_option
 @notes_option
 @baseline_option
+@option("--dockerfile", metavar="FILE", help="Point each finding at the instruction that caused it.")
 @verify_option
 @reads_image
 def command(
@@ -37,6 +39,7 @@ def command(
     fail_on: str,
     notes: bool,
     baseline: str | None,
+    dockerfile: str | None,
     verify: bool,
     options: Options,
 ) -> None:
@@ -49,7 +52,9 @@ def command(
 
     sources = all_sources(sources, lists, repositories)
     to_verify = [*sources, *repositories] if verify else ()
-    review = prepare_review(current_config(), options, notes=notes, baseline=baseline, verify=to_verify)
+    review = prepare_review(
+        current_config(), options, notes=notes, baseline=baseline, dockerfile=dockerfile, verify=to_verify
+    )
     if len(sources) > 1 or lists or repositories or scheduler:
         report = scan_many(sources, repositories, scheduler, review, fail_on, options)
     else:

@@ -13,10 +13,9 @@ import msgspec
 
 from imagelint.errors import ConfigError, SourceError
 from imagelint.findings import Finding, ImageReport, Report, Severity
-from imagelint.image.reference import parse_if_valid
-from imagelint.image.sources import split_prefix
 from imagelint.inspection import inspect_source
 from imagelint.options import Options
+from imagelint.report.ci import untagged
 from imagelint.report.summarise import summarise
 from imagelint.rules.problem import listing
 
@@ -29,6 +28,7 @@ _VOLATILE = re.compile(r"\d+(?:\.\d+)+|(?<=-)[0-9a-f]{8}(?=[.-])|(?<=cpython-)\d
 class Baseline:
     name: str
     images: Sequence[ImageReport]
+    is_base: bool = False  # it is the image that the Dockerfile starts from
 
     def counterpart(self, report: ImageReport) -> ImageReport | None:
         """Return the earlier form of an image. Among several, another image's findings excuse nothing."""
@@ -39,7 +39,7 @@ class Baseline:
         def likeness(earlier: ImageReport) -> tuple[bool, bool, int, float]:
             shared = len(layers.intersection(layer.diff_id for layer in earlier.layers))
             spelling = SequenceMatcher(None, earlier.source, report.source).ratio()
-            return spelling == 1, _repository(earlier) == _repository(report), shared, spelling
+            return spelling == 1, untagged(earlier) == untagged(report), shared, spelling
 
         best = max(self.images, key=likeness)
         return best if any(likeness(best)[:3]) else None
@@ -55,45 +55,45 @@ class Baseline:
         known: dict[str, list[Finding]] = {}
         for finding in (*earlier.findings, *earlier.inherited):
             known.setdefault(finding.fingerprint, []).append(finding)
-        is_rebuilt = not starts_with(report, earlier)
-        kept = []
+        is_rebuilt = not _starts_with(report, earlier)
+        kept: list[Finding] = []
         for finding in report.findings:
             if before := known.get(finding.fingerprint):
-                finding.counts_because = _why_it_counts(finding, before, severities, is_rebuilt)
+                finding.counts_because = _how_it_worsened(finding, before, severities, is_rebuilt)
+                finding.inherited = not finding.counts_because
+            if finding.inherited and finding.demanded_by and finding.severity is Severity.ERROR:
+                finding.counts_because = (
+                    f"the policy {finding.demanded_by} demands what it breaks, inherited or not"
+                )
             (report.inherited if before and not finding.counts_because else kept).append(finding)
         report.findings = kept
 
 
-def starts_with(report: ImageReport, base: ImageReport) -> bool:
+def steady(path: str) -> str:
+    """Return a path without the parts that a rebuild may change."""
+    return _VOLATILE.sub("#", path)
+
+
+def _starts_with(report: ImageReport, base: ImageReport) -> bool:
     """Tell whether an image has all the layers of another at its bottom."""
     mine, theirs = ([layer.diff_id for layer in image.layers] for image in (report, base))
     return None not in theirs and mine[: len(theirs)] == theirs
 
 
-def _why_it_counts(
+def _how_it_worsened(
     finding: Finding, before: list[Finding], severities: Mapping[str, Severity], is_rebuilt: bool
 ) -> str:
-    def steady(path: str) -> str:
-        return _VOLATILE.sub("#", path) if is_rebuilt else path
-
+    key = steady if is_rebuilt else str
     was = severities.get(finding.rule) or max(
         (item.severity for item in before), key=lambda level: level.weight
     )
     if finding.severity.weight > was.weight:
         return f"it was only a {was} in the baseline"
-    failed = {steady(path) for item in before for path in item.affected}
-    if victims := [path for path in finding.affected if steady(path) not in failed]:
+    failed = {key(path) for item in before for path in item.affected}
+    if victims := [path for path in finding.affected if key(path) not in failed]:
         finding.newly_affected = victims
         return f"the baseline has this cause, but now it also breaks {listing(victims)}"
-    if finding.demanded_by and finding.severity is Severity.ERROR:
-        return f"it is inherited, but the policy {finding.demanded_by} demands what it breaks"
     return ""
-
-
-def _repository(report: ImageReport) -> str:
-    place = split_prefix(report.source)[1]
-    reference = parse_if_valid(place)
-    return re.sub(r"(:[^/@]*)?(@.*)?$", "", reference.name, count=1) if reference else place
 
 
 def load_baseline(source: str | os.PathLike[str], options: Options, *, notes: bool = False) -> Baseline:
@@ -137,6 +137,6 @@ def _read_report(name: str) -> Report:
         ) from None
     if report.schema != 1:
         raise ConfigError(f"baseline {name}: its schema is {report.schema}, and this release reads schema 1")
-    if not report.images:
-        raise ConfigError(f"baseline {name}: it describes no image")
+    if all(image.error for image in report.images):
+        raise ConfigError(f"baseline {name}: it describes no image that could be scanned")
     return report

@@ -15,6 +15,8 @@ from imagelint.errors import SourceError
 from imagelint.image.model import FileStat, Filesystem, Image, Layer
 from imagelint.text import decode
 
+ENV_FILE = "/.imagelint-env"
+_MAX_ENV_BYTES = 4 << 20
 _KERNEL_DIRECTORIES = ("/proc", "/sys", "/dev")
 _ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])")
 
@@ -97,6 +99,22 @@ def _children(host: bytes, path: str) -> list[tuple[bytes, str, os.stat_result]]
     return found
 
 
+def _recorded_env(files: DirectoryFiles) -> list[str] | None:
+    """Read the output of `env` or `env -0`. It is how a build stage, once mounted, can still tell its ENV."""
+    try:
+        with files.open(ENV_FILE) as file:
+            data = file.read(_MAX_ENV_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise SourceError(f"{ENV_FILE}: {error.strerror}") from None
+    if len(data) > _MAX_ENV_BYTES:
+        raise SourceError(f"{ENV_FILE} is larger than {_MAX_ENV_BYTES >> 20} MB")
+    return [
+        decode(item) for item in (data.split(b"\0") if b"\0" in data else data.splitlines()) if b"=" in item
+    ]
+
+
 def open_directory(source: str, path: str) -> Image:
     if not os.path.isdir(path):
         raise SourceError("not a directory" if os.path.exists(path) else "no such directory")
@@ -104,6 +122,9 @@ def open_directory(source: str, path: str) -> Image:
     if files.root == "/":
         config = {"config": {"Env": [f"{key}={value}" for key, value in os.environ.items()]}}
         assumption = "The environment is that of the current process."
+    elif (recorded := _recorded_env(files)) is not None:
+        config = {"config": {"Env": recorded}}
+        assumption = f"The environment is the one recorded in {ENV_FILE}; no entrypoint is assumed."
     else:
         config = {}
         assumption = "A directory has no image configuration: no environment or entrypoint is assumed."

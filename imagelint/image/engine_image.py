@@ -18,6 +18,7 @@ from typing import Any
 from imagelint.errors import LayerError, SourceError
 from imagelint.image import documents, stores, streams
 from imagelint.image.engine import Engine, EngineError
+from imagelint.image.engine_storage import Storage
 from imagelint.image.model import Blob, Image, Layer, Reader
 from imagelint.image.platforms import Platform
 from imagelint.image.reference import parse_if_valid
@@ -35,6 +36,7 @@ class _Save:
     image_id: str
     diff_ids: tuple[str, ...]
     scratch: Path
+    storage: Storage | None
 
     @property
     def _spool(self) -> Path:
@@ -78,10 +80,19 @@ class _Save:
             for diff_id in set(wanted).intersection(self.diff_ids):
                 with self.layer(diff_id).open("rb") as file:
                     yield file
-        elif wanted:
-            yield from self._stream(wanted, {})
+            return
+        missing = []
+        for diff_id in wanted:
+            if self.storage and self.storage.has(diff_id):
+                yield streams.ChunkReader(self.storage.tar(diff_id))
+            else:
+                missing.append(diff_id)
+        if missing:
+            yield from self._stream(missing, {})
 
     def config(self) -> bytes:
+        if stored := self.storage and self.storage.config():
+            return stored
         kept = self.scratch / "config"
         if not kept.exists():
             found: dict[str, bytes] = {}
@@ -148,7 +159,8 @@ class EngineBlob(Blob):
 def history_of(steps: Sequence[dict[str, Any]], layer_count: int) -> list[dict[str, Any]]:
     """Rebuild the history from `docker history`, newest first, which does not say which steps made a layer.
 
-    Those with a size did. A layer of size 0 goes to the steps most able to change files.
+    Those with a size did. A layer of size 0 goes to the steps most able to change files, and they are
+    marked "guessed" if there was a choice.
     """
 
     def unlikelihood(step: dict[str, Any]) -> int:
@@ -159,8 +171,11 @@ def history_of(steps: Sequence[dict[str, Any]], layer_count: int) -> list[dict[s
 
     ordered = steps[::-1]
     makers = set(sorted(range(len(ordered)), key=lambda n: unlikelihood(ordered[n]))[:layer_count])
+    had_choice = any(unlikelihood(step) < 3 for n, step in enumerate(ordered) if n not in makers)
     return [
-        {"created_by": step.get("CreatedBy") or ""} | ({} if position in makers else {"empty_layer": True})
+        {"created_by": step.get("CreatedBy") or ""}
+        | ({} if position in makers else {"empty_layer": True})
+        | ({"guessed": True} if had_choice and position in makers and not step.get("Size") else {})
         for position, step in enumerate(ordered)
     ]
 
@@ -184,6 +199,7 @@ def open_engine_image(
 ) -> Image:
     """Describe the image from the API alone, so that one whose layers are cached needs no export."""
     diff_ids = tuple((details.get("RootFS") or {}).get("Layers") or ())
+    storage = Storage.of(engine.url, details, diff_ids)
     config = {
         "os": details.get("Os"),
         "architecture": details.get("Architecture"),
@@ -193,11 +209,13 @@ def open_engine_image(
     } | ({"variant": details["Variant"]} if details.get("Variant") else {})
     scratch = Path(tempfile.mkdtemp(prefix="imagelint-"))
     cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-    save = _Save(engine, details["Id"], diff_ids, scratch)
+    save = _Save(engine, details["Id"], diff_ids, scratch, storage)
     layers = [
         Layer(EngineBlob(save, diff_id), diff_id, media_type=documents.OCI_LAYER) for diff_id in diff_ids
     ]
-    image = documents.assemble(source, documents.encode(config), layers, wanted)
+    image = documents.assemble(
+        source, (storage and storage.config()) or documents.encode(config), layers, wanted
+    )
 
     # The user may have given an ID, or left out the "localhost/" of Podman's names.
     tags = details.get("RepoTags") or []

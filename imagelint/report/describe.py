@@ -28,7 +28,7 @@ def describe(problem: Problem, inspection: Inspection) -> Finding:
         severity=problem.severity,
         message=problem.message + _also_missing(problem) + _where(problem, inspection),
         paths=list(dict.fromkeys([*problem.files, *_subjects(lead)])),
-        layer=_layer(problem.layer, inspection) or _latest(files),
+        layer=layer_ref(problem.layer, inspection) or _latest(files),
         witness=problem.witness or witness_of(problem),
         fingerprint=fingerprint(problem),
         why=problem.why,
@@ -88,7 +88,7 @@ def _demanded_by(problem: Problem) -> str | None:
     return None
 
 
-def _layer(position: int | None, inspection: Inspection) -> LayerRef | None:
+def layer_ref(position: int | None, inspection: Inspection) -> LayerRef | None:
     layers = inspection.image.layers
     if position is None or position >= len(layers):  # a mount lies above the image's layers
         return None
@@ -108,7 +108,7 @@ def file_ref(path: str, part: str, inspection: Inspection) -> FileRef:
         f"{part}; mounted from the host" if place and analysis.is_mounted(place.path) else part,
         analysis.families.describe(node) if node else None,
         [f"{owner.name} {owner.version} ({owner.manager})" for owner in owners],
-        _layer(analysis.tree.layer_of(place.path if place else path), inspection),
+        layer_ref(analysis.tree.layer_of(place.path if place else path), inspection),
     )
 
 

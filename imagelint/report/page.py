@@ -40,6 +40,7 @@ class Page:
             break_long_words=False,
             break_on_hyphens=False,
         ) or [""]
+        lines = list(map(_not_a_command, lines))
         if self._color and label:
             lines[0] = lines[0].replace(label, click.style(label, fg=color, bold=True), 1)
         elif self._color and color:
@@ -48,7 +49,7 @@ class Page:
 
     def add_verbatim(self, line: str) -> None:
         """Add a line that is meant to be copied."""
-        self._lines.append(f"    {printable(line)}")
+        self._lines.append(_not_a_command(f"    {printable(line)}"))
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
@@ -56,6 +57,11 @@ class Page:
 
     def __str__(self) -> str:
         return "\n".join(self._lines).rstrip("\n") + "\n"
+
+
+def _not_a_command(line: str) -> str:
+    """GitHub's runner obeys a line that starts with "::", however far it is indented."""
+    return line.replace("::", "\\x3a:", 1) if line.lstrip().startswith("::") else line
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

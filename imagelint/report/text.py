@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from imagelint.findings import (
     FabricReport,
     FileRef,
     Finding,
     FixSummary,
+    Ignored,
     ImageReport,
     LayerRef,
     Report,
@@ -32,6 +35,7 @@ def render_text(report: Report, *, color: bool = False) -> str:
         page.gap()
     if len(report.images) > 1:
         add_summary(page, report.images)
+    add_remarks(page, report.remarks)
     return str(page)
 
 
@@ -42,6 +46,9 @@ def add_image(page: Page, image: ImageReport) -> None:
     for finding in image.findings:
         add_finding(page, finding)
         page.gap()
+    add_briefly(page, f"inherited from {image.baseline}:", image.inherited)
+    add_ignored(page, image.ignored)
+    add_remarks(page, image.remarks)
     for item in image.unchecked[:_MOST_LISTED]:
         page.add(f"{item.path}: {item.reason}", label="unchecked:", color="yellow")
     if (rest := len(image.unchecked) - _MOST_LISTED) > 0:
@@ -59,9 +66,41 @@ def add_image(page: Page, image: ImageReport) -> None:
     page.add(tally(image), color=worst or ("yellow" if image.unchecked else "green"))
 
 
+def add_briefly(page: Page, title: str, findings: list[Finding]) -> None:
+    """Name every error, and the first few of the rest."""
+    if findings:
+        page.add(label=title)
+    shown = findings[: sum(finding.severity is Severity.ERROR for finding in findings) + _MOST_LISTED]
+    for finding in shown:
+        page.add(finding.message, label=f"{finding.severity}[{finding.rule}]:", indent=2)
+    if rest := len(findings) - len(shown):
+        page.add(f"and {rest:,} more; --format json lists them all", indent=2)
+    page.gap()
+
+
+def add_ignored(page: Page, ignored: list[Ignored]) -> None:
+    groups = Counter((item.finding.rule, item.reason, item.expires) for item in ignored)
+    for (rule, reason, expires), number in groups.items():
+        until = f" until {expires}" if expires else ""
+        page.add(f"{number:,} {rule}{until}: {reason}", label="ignored:")
+
+
+def add_remarks(page: Page, remarks: list[str]) -> None:
+    for remark in remarks:
+        page.add(remark, label="notice:", color="yellow")
+
+
 def tally(image: ImageReport) -> str:
+    if image.error:
+        return "Not scanned"
     counts = [counted(image.count(severity), severity) for severity in Severity if image.count(severity)]
-    parts = [f"{', '.join(counts) or 'No errors or warnings'} in {counted(image.objects, 'ELF file')}"]
+    nothing = "No new errors or warnings" if image.baseline else "No errors or warnings"
+    parts = [f"{', '.join(counts) or nothing} in {counted(image.objects, 'ELF file')}"]
+    if image.inherited:
+        levels = Counter(finding.severity for finding in image.inherited)
+        parts.append(", ".join(counted(number, level) for level, number in levels.items()) + " inherited")
+    if image.ignored:
+        parts.append(f"{len(image.ignored):,} ignored")
     if image.unchecked:
         parts.append(f"{counted(len(image.unchecked), 'file')} could not be checked")
     if image.hidden_notes:
@@ -91,6 +130,10 @@ def add_fabric(page: Page, fabric: FabricReport, label: str = "") -> None:
 
 def add_finding(page: Page, finding: Finding) -> None:
     page.add(finding.message, label=f"{finding.severity}[{finding.rule}]:", color=COLORS[finding.severity])
+    if place := finding.location:
+        page.add(_shortened(place.instruction), label=f"--> {place.file}:{place.line}:", indent=2)
+    if finding.counts_because:
+        page.add(finding.counts_because, label="counts because", indent=2)
     if finding.witness:
         page.add(finding.witness.error, label="loader:", indent=2)
     add_verification(page, finding.verification, "real loader", finding.witness)
@@ -119,7 +162,7 @@ def add_finding(page: Page, finding: Finding) -> None:
         _add_fix(page, finding.fix)
     elif finding.advice:
         page.add(finding.advice, label="fix:", indent=2)
-    page.add(f"imagelint explain {finding.rule}", label="more:", indent=2)
+    page.add(f"imagelint explain {finding.rule}; fingerprint {finding.fingerprint}", label="more:", indent=2)
 
 
 def add_verification(
@@ -132,8 +175,13 @@ def add_verification(
 
 
 def layer_text(layer: LayerRef) -> str:
-    command = " ".join(layer.created_by.split())
-    return f"layer {layer.number}" + (f": {command[:150]}{'...' * (len(command) > 150)}" if command else "")
+    command = _shortened(layer.created_by)
+    return f"layer {layer.number}" + (f": {command}" if command else "")
+
+
+def _shortened(instruction: str) -> str:
+    text = " ".join(instruction.split())
+    return text[:150] + "..." * (len(text) > 150)
 
 
 def _add_file(page: Page, file: FileRef) -> None:
