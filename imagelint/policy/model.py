@@ -86,6 +86,7 @@ class PluginSystem(Table):
     flags: tuple[Literal["global", "lazy"], ...] = ()
     opens_first: Globs = ()
     failure: Literal["fatal", "fallback"] = "fallback"
+    fatal_if_set: str | None = None
     effect: str = ""
     selection: Selection | None = None
     entry: str | None = None
@@ -127,6 +128,11 @@ class Family(Table):
     package: str = ""
     stack: bool = False
     known_bad: tuple[KnownBad, ...] = ()
+
+    def provider_of(self, file_name: str) -> str | None:
+        """Return the name of the provider that a file is, if it is one."""
+        match = re.fullmatch(self.provider, file_name) if self.provider else None
+        return match[match.lastindex or 0] if match else None
 
 
 class DriverLibraries(Table):
@@ -197,6 +203,45 @@ class Supplier(Table):
     package: Name
 
 
+Category = Literal["library-conflict", "network", "launcher", "resource", "configuration"]
+Weight = Literal["fatal", "slow", "minor", "harmless"]
+PLACEHOLDER = r"\{(\w+)(?:\|([^{}]*))?\}"  # {group} or {group|text if it did not match}
+
+
+class Signature(Table):
+    """Something that a job's log can show. docs/triage.md describes each key."""
+
+    name: Name
+    role: Literal["cause", "symptom", "clue", "context"] = "cause"
+    contains: tuple[Annotated[str, msgspec.Meta(min_length=4, max_length=200)], ...] = ()
+    pattern: str = ""
+    category: Category | None = None
+    weight: Weight | None = None
+    message: str = ""
+    advice: str = ""
+    guess: bool = False
+    confirmed_by: Globs = ()
+    needs: Globs = ()
+    unless: Globs = ()
+    remarks: dict[str, Name] = {}
+    blames_image: bool | None = None
+    copies_of: str = ""
+    plugins: str = ""
+
+    def __post_init__(self) -> None:
+        _check("regular expression", "pattern", self.pattern)
+        required = {
+            "cause": ("contains", "category", "message", "advice"),
+            "symptom": ("contains", "message"),
+        }
+        for key in required.get(self.role, ("pattern",) if self.role == "context" else ("contains",)):
+            if not getattr(self, key):
+                raise ValueError(f"A {self.role} needs `{key}`")
+        for group, _ in re.findall(PLACEHOLDER, self.message + self.advice):
+            if group not in re.compile(self.pattern).groupindex:
+                raise ValueError(f"`pattern` has no group named {group!r}")
+
+
 class Policy(Table):
     format: Literal[1] = 1
     description: str = ""
@@ -208,3 +253,4 @@ class Policy(Table):
     fabrics: tuple[Fabric, ...] = ()
     targets: tuple[Target, ...] = ()
     suppliers: tuple[Supplier, ...] = ()
+    signatures: tuple[Signature, ...] = ()

@@ -21,7 +21,8 @@ _MOST_OPEN = 3
 
 def render_html(report: Report) -> str:
     (style, style_hash), (script, script_hash) = _asset("style", "page.css"), _asset("script", "page.js")
-    policy = f"default-src 'none'; style-src {style_hash}; script-src {script_hash}; base-uri 'none'; form-action 'none'"
+    allowed = f"style-src {style_hash}; script-src {script_hash}"
+    policy = f"default-src 'none'; {allowed}; base-uri 'none'; form-action 'none'"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -100,7 +100,7 @@ class _Canvas:
     def box(self, place: _Place, link: Link, style: str) -> None:
         directory, _, name = link.path.rpartition("/")
         file = self._files.get(link.path)
-        facts = [file.version, file.layer and f"layer {file.layer.number}"] if file else []
+        facts = [file.version, f"layer {file.layer.number}" if file.layer else None] if file else []
         side = _fit(", ".join(filter(None, facts)), 26)
         x, y = place.x, place.y
         self._parts.append(

@@ -52,8 +52,8 @@ def _parts(finding: Finding, source: str) -> Iterator[Element | None]:
         "Effect": finding.effect,
         "Needed by": finding.demanded_by and f"the policy {finding.demanded_by}",
         "Settings": ", ".join(f"{item.variable}: {item.entry}" for item in finding.settings),
-        "Completed in": finding.layer and layer_text(finding.layer),
-        "Dockerfile": place and f"{place.file}:{place.line}: {place.instruction}",
+        "Completed in": layer_text(finding.layer) if finding.layer else None,
+        "Dockerfile": f"{place.file}:{place.line}: {place.instruction}" if place else None,
         "Counts because": finding.counts_because,
         "Newly failing": ", ".join(finding.newly_affected),
         "Fix": None if finding.fix else finding.advice,
@@ -69,7 +69,7 @@ def _parts(finding: Finding, source: str) -> Iterator[Element | None]:
                 file.part,
                 tag("code", file.path),
                 "; ".join(filter(None, (file.version, *file.packages))),
-                file.layer and layer_text(file.layer),
+                layer_text(file.layer) if file.layer else None,
             )
             for file in finding.files
         )

@@ -1,0 +1,1 @@
+"""Finds the root cause in a job's log, and checks it against the image."""
