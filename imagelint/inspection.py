@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from imagelint.analysis.analyze import Analysis, capture_rules
-from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime, watched_variables
+from imagelint.analysis.scenario import DEFAULT_RUNTIME, Launch, find_runtime, home_of, watched_variables
 from imagelint.errors import ConfigError
 from imagelint.image.model import Image, Layer
 from imagelint.image.sources import open_image
@@ -109,6 +109,7 @@ def inspect_image(
         entrypoint=image.entrypoint,
         command=image.command,
         workdir=image.workdir,
+        home=home_of(image.user, tree),
         runtime=options.get("runtime") or runtime,
         mounts=tuple(place for _, place in mounts),
     )

@@ -17,7 +17,7 @@ from imagelint.analysis.programs import Programs
 from imagelint.analysis.python.clues import PYTHON_FILES, PYTHON_PROBES
 from imagelint.analysis.python.importer import PythonHost
 from imagelint.analysis.python.interpreters import find_interpreters
-from imagelint.analysis.scenario import Launch, Scenario, Scenarios, split_library_path
+from imagelint.analysis.scenario import PASSWORD_FILE, Launch, Scenario, Scenarios, split_library_path
 from imagelint.analysis.state import Open
 from imagelint.globs import globs
 from imagelint.index.model import CaptureRules
@@ -32,7 +32,7 @@ from imagelint.rootfs.tree import Tree, is_under, split
 
 def capture_rules(policy: Policy) -> CaptureRules:
     """Say what an analysis under this policy will want to read."""
-    files = {*LOADER_FILES, *PACKAGE_FILES, *PYTHON_FILES, *policy_files(policy)}
+    files = {PASSWORD_FILE, *LOADER_FILES, *PACKAGE_FILES, *PYTHON_FILES, *policy_files(policy)}
     return CaptureRules(tuple(sorted(files)), (*PYTHON_PROBES, *policy_probes(policy)))
 
 

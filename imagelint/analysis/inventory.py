@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from imagelint.elf.facts import ET_DYN, ET_EXEC, Elf
 from imagelint.globs import globs
@@ -14,7 +14,12 @@ from imagelint.rootfs.tree import Node, Tree, join, split
 
 def is_musl(elf: Elf) -> bool | None:
     """Tell which C library a file was built for, if it shows."""
-    names = (split(elf.interpreter or "")[1], *elf.needed)
+    return _names_musl(elf.interpreter, elf.needed)
+
+
+@lru_cache(maxsize=4096)
+def _names_musl(interpreter: str | None, needed: tuple[str, ...]) -> bool | None:
+    names = (split(interpreter or "")[1], *needed)
     if any(name.startswith(("ld-musl", "libc.musl")) or name == "libc.so" for name in names):
         return True
     return False if any(name.startswith(("ld-linux", "ld64.so", "libc.so.6")) for name in names) else None
@@ -35,6 +40,16 @@ def is_program(node: Node) -> bool:
     # libc and a few others can also be run, but they are libraries.
     return (
         elf.type == ET_EXEC or elf.pie or (elf.interpreter is not None and ".so" not in split(node.path)[1])
+    )
+
+
+def is_dynamic_program(node: Node) -> bool:
+    """Tell whether a loader has something to say about starting a file."""
+    elf = node.entry.elf
+    return (
+        elf is not None
+        and is_program(node)
+        and (elf.truncated or bool(elf.interpreter and not node.entry.unreadable))
     )
 
 
@@ -70,6 +85,7 @@ class Inventory:
         self.marked: list[Node] = []  # files in which a probe found something
         self._paths: dict[str, list[str]] = {}  # objects, and whatever is named like a library, by file name
         self._sonames: dict[str, list[Node]] = {}
+        self._found: dict[tuple[str, ...], list[str]] = {}
         self._caches: dict[str, bool] = {"/": False}
         for directory, children in tree.directories.items():
             for name, entry in children.items():
@@ -93,6 +109,11 @@ class Inventory:
 
     def find(self, patterns: tuple[str, ...]) -> list[str]:
         """Return the paths, links among them, that match a glob."""
+        if patterns not in self._found:
+            self._found[patterns] = self._find(patterns)
+        return list(self._found[patterns])
+
+    def _find(self, patterns: tuple[str, ...]) -> list[str]:
         matcher = globs(patterns)
         names = {name for start in matcher.starts for name in _starting(self._names, start)}
         paths = (path for name in names if matcher.may_match(name) for path in self._paths[name])
@@ -101,7 +122,7 @@ class Inventory:
     def find_objects(self, patterns: tuple[str, ...]) -> list[Node]:
         """Return the distinct ELF files that the matching paths lead to."""
         found = (self.tree.file(path) for path in self.find(patterns))
-        return list({node.entry: node for node in found if node and node.entry.elf}.values())
+        return list(dict.fromkeys(node for node in found if node and node.entry.elf))
 
     def below(self, real_directory: str) -> Iterator[str]:
         """Yield the objects and library names anywhere below a directory."""
@@ -122,7 +143,7 @@ class Inventory:
         found = (*map(self.tree.file, self.named(name)), *self._sonames.get(name, ()))
         return [
             node
-            for node in {node.entry: node for node in found if node}.values()
+            for node in dict.fromkeys(filter(None, found))
             if node.entry.elf
             and is_library(node)
             and (like is None or can_share_process(node.entry.elf, like))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from imagelint.analysis.inventory import Inventory, can_share_process, is_program
+from functools import cached_property
+
+from imagelint.analysis.inventory import Inventory, can_share_process, is_dynamic_program
 from imagelint.analysis.loads import Host, Role, Subject
 from imagelint.analysis.scenario import Scenario
 from imagelint.elf.facts import Elf
@@ -45,25 +47,32 @@ class Programs:
             self._add(node.path, node, Role.TOOL)
 
     def _add(self, path: str, node: Node | None, role: Role) -> None:
-        if node is None or node.entry in self.hosts or not is_program(node):
-            return
-        if node.entry.elf and (node.entry.elf.interpreter or node.entry.elf.truncated):
+        if node and node.entry not in self.hosts and is_dynamic_program(node):
             state = self._scenario.start(path)
             host = self.hosts[node.entry] = Host(state, live=role is not Role.TOOL)
             host.add(Subject(role, path, "entrypoint" if role is Role.ENTRYPOINT else "program"), state)
 
     def stand_in(self, like: Elf | None = None) -> Host | None:
         """Choose a plain program to open a library in, when nothing better is known."""
+        return next(
+            (
+                host
+                for host in self._plainest
+                if like is None or (host.elf and can_share_process(host.elf, like))
+            ),
+            None,
+        )
 
+    @cached_property
+    def _plainest(self) -> list[Host]:
         def bias(host: Host) -> tuple[bool, bool, bool, int]:
-            elf = host.elf
             # Python comes first because anyone can replay a witness in it.
             is_python = "/python3" in host.start.program
-            return bool(elf and elf.rpath), not host.live, not is_python, len(host.start.step.mapped)
+            return (
+                bool(host.elf and host.elf.rpath),
+                not host.live,
+                not is_python,
+                len(host.start.step.mapped),
+            )
 
-        fitting = (
-            host
-            for host in self.hosts.values()
-            if not host.start.failure and host.elf and (like is None or can_share_process(host.elf, like))
-        )
-        return min(fitting, key=bias, default=None)
+        return sorted((host for host in self.hosts.values() if not host.start.failure), key=bias)

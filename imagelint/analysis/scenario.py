@@ -19,6 +19,7 @@ from imagelint.rootfs.tree import Tree
 from imagelint.startup.follow import Startup, follow_command, follow_scripts
 
 DEFAULT_RUNTIME = "docker"
+PASSWORD_FILE = "/etc/passwd"
 LOADER_VARIABLES = ("LD_*", "GLIBC_TUNABLES")
 
 
@@ -31,12 +32,13 @@ class Launch:
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     workdir: str = "/"
+    home: str = "/root"  # of the image's user; runtimes set HOME to it
     runtime: str = DEFAULT_RUNTIME
     mounts: tuple[str, ...] = ()  # real paths whose content is the host's
 
     @property
     def full_env(self) -> dict[str, str]:
-        return {**self.env, **self.overrides}
+        return {"HOME": self.home, **self.env, **self.overrides}
 
 
 @dataclass(eq=False)
@@ -69,6 +71,14 @@ class Scenario:
 
     def absolute(self, path: str) -> str:
         return path if path.startswith("/") else f"{self.cwd}/{path}"
+
+
+def home_of(user: str, tree: Tree) -> str:
+    """Return the home directory of a user as an image's configuration names it."""
+    name = user.partition(":")[0] or "0"
+    records = (line.split(":") for line in (tree.text(PASSWORD_FILE) or "").splitlines())
+    homes = (record[5] for record in records if len(record) > 5 and name in (record[0], record[2]))
+    return next(homes, "/root" if name in ("0", "root") else "/")
 
 
 def find_runtime(policy: Policy, name: str) -> Runtime:

@@ -24,7 +24,7 @@ def substitute(template: str, env: Mapping[str, str]) -> list[str]:
     match = re.match(r"\$\{(\w+)\}", template)
     if match is None:
         return [template]
-    value = env.get(match[1], "/root" if match[1] == "HOME" else "")
+    value = env.get(match[1], "")
     return [entry + template[match.end() :] for entry in value.split(":") if entry.startswith("/")]
 
 

@@ -113,5 +113,9 @@ class Image:
         return tuple(self._setting("Cmd") or ())
 
     @property
+    def user(self) -> str:
+        return str(self._setting("User") or "")
+
+    @property
     def workdir(self) -> str:
         return self._setting("WorkingDir") or "/"

@@ -90,9 +90,10 @@ def lines_to_paste(image: Image, draft: Draft) -> list[str]:
         ]
     texts = [" \\\n        ".join(_pieces(command)) for command in commands]
     lines = ("RUN " + " \\\n && ".join(texts)).split("\n")
-    user = str((image.config.get("config") or {}).get("User") or "")
+    user = image.user
     if user.partition(":")[0] not in ("", "0", "root") and user.isprintable():
-        lines = ["USER 0", *lines, f"USER {shlex.quote(user)}"]
+        # With a group too, BuildKit does not look for /etc/passwd.
+        lines = ["USER 0:0", *lines, f"USER {shlex.quote(user)}"]
     return [*lines, *env_lines(draft.env)]
 
 

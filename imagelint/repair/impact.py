@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ from imagelint.analysis.scenario import Scenario
 from imagelint.analysis.state import State
 from imagelint.errors import SourceError
 from imagelint.loader.model import Fault, Via
+from imagelint.policy.model import Family
 from imagelint.rootfs.tree import join, split
 from imagelint.rules.problem import listing
 from imagelint.rules.wording import subject_name
@@ -179,30 +179,25 @@ def _compare_choices(old: Run, new: Run, impact: Impact) -> None:
 
 
 def _dropped_providers(before: Analysis, after: Analysis) -> Iterator[str]:
-    for family in before.policy.families:
-
-        def providers(analysis: Analysis, pattern: str = family.provider or "") -> dict[str, str]:
-            loads = (
-                load
-                for load in analysis.main.loads()
-                if not load.failure and load.subject.live and load.subject.system
-            )
-            found = ((re.fullmatch(pattern, split(load.subject.path)[1]), load) for load in loads)
-            return {
-                match[match.lastindex or 0]: load.state.opens[-1].caller or "/"
-                for match, load in found
-                if match
-            }
-
-        was = providers(before) if family.provider else {}
+    for family in (family for family in before.policy.families if family.provider):
+        was, now = _providers(before, family), _providers(after, family)
         dropped = [
             name
-            for name in sorted(was.keys() - (providers(after) if was else {}))
+            for name, opener in sorted(was.items())
             # A provider that no settings file names was never loaded.
-            if any(
-                before.tree.file(join(root, family.provider_settings.replace("{}", name)))
-                for root in ("/", install_prefix(was[name]))
-            )
+            for settings in [family.provider_settings.replace("{}", name)]
+            if name not in now
+            and any(before.tree.file(join(root, settings)) for root in ("/", install_prefix(opener)))
         ]
         if dropped:
             yield f"drops the {family.name} provider for {listing(dropped)}"
+
+
+def _providers(analysis: Analysis, family: Family) -> dict[str, str]:
+    """Map each provider that loads to its opener."""
+    return {
+        name: load.state.opens[-1].caller or "/"
+        for load in analysis.main.loads()
+        if load.subject.system and load.subject.live and not load.failure
+        if (name := family.provider_of(split(load.subject.path)[1]))
+    }

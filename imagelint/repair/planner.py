@@ -183,7 +183,9 @@ class _Search:
                 solution.rejected.append(Verdict(step.change.summary, "it repairs only a part"))
                 continue
             if is_settled or proofs == _MOST_PROOFS:
-                reason = "; ".join(step.unsafe_because) or "ranked lower: it changes more, or holds less firmly"
+                reason = (
+                    "; ".join(step.unsafe_because) or "ranked lower: it changes more, or holds less firmly"
+                )
                 solution.alternatives.append(Verdict(step.change.summary, reason))
                 continue
             proofs += 1
@@ -239,6 +241,13 @@ class _Search:
             return objection
         if survivor := next((other for other in _visible(step.after) if _is_same(other, problem)), None):
             return f"it does not help everywhere: {survivor.message}"
+        subjects = (
+            case.load.subject for case in problem.failures if case.load.subject.role is not Role.PLUGIN
+        )
+        if gone := next(
+            (item for item in subjects if item.live and not step.after.analysis.tree.file(item.path)), None
+        ):
+            return f"it only removes {gone.path}"
         step.after.solved |= {problem.identity}
         steps = [step]
         while blocker := _blocker(before, problem, steps[-1].after):

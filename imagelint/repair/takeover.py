@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 
 from imagelint.analysis.analyze import Analysis
@@ -80,22 +79,18 @@ def _plugin_edits(
     directory, family = split(takeover.losing)[0], takeover.family
     if family is None:
         return
-    twins = {provider_name(takeover, path) for path in analysis.inventory.below(split(takeover.surviving)[0])}
+    twins = {
+        family.provider_of(split(path)[1]) for path in analysis.inventory.below(split(takeover.surviving)[0])
+    }
     for path in analysis.inventory.below(directory):
         node = analysis.tree.lstat(path)
         if is_under(path, split(takeover.surviving)[0]) and is_under(takeover.surviving, directory):
             continue
         if node and globs(family.members).matches(path) and (split(path)[0] != directory or path in edits):
-            if provider := provider_name(takeover, path):
+            if provider := family.provider_of(split(path)[1]):
                 yield path, Remove("its twin takes over" if provider in twins else "it has no twin")
             elif path not in edits and (node.entry.kind == SYMLINK or node.entry.elf):
                 yield path, Remove("only the losing install loads it")
-
-
-def provider_name(takeover: Takeover, path: str) -> str | None:
-    pattern = takeover.family and takeover.family.provider
-    match = re.fullmatch(pattern, split(path)[1]) if pattern else None
-    return match[match.lastindex or 0] if match else None
 
 
 def header_edits(analysis: Analysis, takeover: Takeover) -> tuple[dict[str, FileEdit], list[str]]:

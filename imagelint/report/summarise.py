@@ -88,6 +88,8 @@ def _assumptions(inspection: Inspection) -> Iterator[str]:
         yield f"{host} is mounted at {place}"
     if targets := [target.name for target in analysis.policy.targets]:
         yield f"target policies: {listing(targets, 9)}"
+    if disputed := [path for path, _ in inspection.shipped.runtime_dependent()]:
+        yield f"layers stack as in overlayfs; other storage drivers treat {listing(disputed)} differently"
     yield from inspection.image.assumptions
 
 

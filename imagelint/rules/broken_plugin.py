@@ -16,7 +16,7 @@ from imagelint.analysis.analyze import Analysis, is_in_use
 from imagelint.analysis.loads import Load
 from imagelint.analysis.plugins import is_not_found
 from imagelint.findings import Setting
-from imagelint.policy.model import PluginSystem
+from imagelint.policy.model import Family, PluginSystem
 from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Problem, listing, name_of
 from imagelint.rules.remedies import SetVariable
@@ -64,6 +64,39 @@ def check(analysis: Analysis) -> Iterator[Problem]:
                 effect=system.effect,
                 advice="install a build of the plugin that matches its opener",
             )
+    yield from _without_any_provider(analysis)
+    for family in analysis.policy.families:
+        yield from _enabled_but_absent(analysis, family)
+
+
+def _enabled_but_absent(analysis: Analysis, family: Family) -> Iterator[Problem]:
+    """Find settings files that enable a provider which the image does not have."""
+    before, _, after = f"/{family.provider_settings}".partition("{}")
+    settings = (
+        analysis.inventory.expand(f"{before}*{after}") if family.provider and family.provider_settings else []
+    )
+    paths = (
+        [path for path in analysis.inventory.find(family.members) if analysis.tree.file(path)]
+        if settings
+        else []
+    )
+    shipped = {family.provider_of(name_of(path)) for path in paths}
+    absent = {
+        name: path
+        for path in settings
+        if (name := path.removeprefix(before).removesuffix(after)) not in shipped
+    }
+    if absent and paths:
+        yield Problem(
+            (("no provider",),),
+            f"{family.name} is set up to load providers that are not in the image: {listing(list(absent))}",
+            dict.fromkeys(absent.values(), "enables it"),
+            effect="their devices stay invisible",
+            advice=f"install {family.package or 'them'}",
+        )
+
+
+def _without_any_provider(analysis: Analysis) -> Iterator[Problem]:
     # An image need not serve every fabric, but one that gets as far as the providers should have some.
     routes = analysis.main.routes
     stopped = [

@@ -1,8 +1,8 @@
 """Two C++ binaries were built with different settings of `_GLIBCXX_USE_CXX11_ABI`.
 
 libstdc++ has two forms of `std::string` and `std::list`, and a function that uses them has a different
-symbol in each. The function is there, under the other name. PyTorch's wheels changed sides in 2.6 and
-2.7, so this often hits a prebuilt extension.
+symbol in each. The function is there, under the other name. PyTorch has been built both ways, so this
+often hits a prebuilt extension.
 
 To fix it, rebuild the extension with the setting of the library that it links, or install the build
 made for that library. No change to a search path helps.

@@ -128,6 +128,8 @@ class Diagnosis:
                     return Rivals(name, winner, copy)
         # Or the object with the unmet need is itself an intruder, in front of a copy that loads.
         for winner in reversed(self.failure.requester.chain()) if self.failure.requester else ():
+            if winner.path_owner:  # a copy that someone brought along is no intruder
+                continue
             for copy in self.searched_copies(winner.request, winner.parent or self._caller_of(winner)):
                 if copy.path != winner.path and self._loads_alone(copy):
                     return Rivals(winner.request, winner, copy)

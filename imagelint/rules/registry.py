@@ -57,3 +57,21 @@ def page(rule: str) -> str:
 
 def summary(rule: str) -> str:
     return page(rule).partition("\n")[0]
+
+
+def reference() -> str:
+    """Return docs/rules.md."""
+    lines = [
+        "# Rules",
+        "",
+        "<!-- Written by `imagelint explain --markdown`, from each rule's docstring. -->",
+        "",
+    ]
+    lines += [
+        "`imagelint explain RULE` prints the same pages. [Findings](findings.md) has the severities.",
+        "",
+    ]
+    lines += ["| Rule | Finds |", "|---|---|"]
+    lines += (f"| [`{rule}`](#{rule}) | {summary(rule)} |" for rule in sorted(RULES))
+    lines += (f"\n## {rule}\n\n{page(rule)}" for rule in sorted(RULES))
+    return "\n".join(lines) + "\n"

@@ -52,7 +52,7 @@ def _of_subject(case: Diagnosis) -> tuple[Severity, str]:
         return NOTE, ""
     if subject.role is Role.MODULE and not load.host.is_essential(load):
         siblings = _siblings(load)
-        if siblings and _is_absent(case):
+        if (siblings or _siblings_fail_otherwise(case)) and _is_absent(case):
             return WARNING, "other modules of its package load, so this may be an optional part"
         if siblings and _expects_a_host(case):
             return (
@@ -90,13 +90,25 @@ def _siblings(load: Load) -> list[Load]:
     ]
 
 
+def _siblings_fail_otherwise(case: Diagnosis) -> bool:
+    """Tell whether a sibling fails from another fault, which says nothing about this one."""
+    subject = case.load.subject
+    failures = (other.failure for other in case.load.host.loads if other.subject.package == subject.package)
+    return any(
+        failure and failure.name != case.failure.name and (failure.candidate or case.copies(failure.name))
+        for failure in failures
+    )
+
+
 def _expects_a_host(case: Diagnosis) -> bool:
     """Tell whether a missing symbol can only have been meant to come from something opened globally."""
     requester = case.failure.requester
     if not (case.failure.symbols and requester) or case.provider or case.failure.version:
         return False
-    # A library with versions would have given the symbol one at link time.
-    return all(item.elf and item.elf.defined_versions for item in requester.dependencies.values())
+    # A whole interface is missing, and a library with versions would have given it one at link time.
+    return len(case.failure.symbols) > 2 and all(
+        item.elf and item.elf.defined_versions for item in requester.dependencies.values()
+    )
 
 
 def _is_absent(case: Diagnosis) -> bool:

@@ -10,7 +10,7 @@ copy, so `imagelint fix` tries them against every process.
 
 from __future__ import annotations
 
-from imagelint.loader.model import Via
+from imagelint.loader.model import Fault, Via
 from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Problem, two_installs
 from imagelint.rules.remedies import Prefer
@@ -31,8 +31,10 @@ def cause(case: Diagnosis) -> Problem | None:
         why = f"the search finds {winner.path} {case.how_found(winner)}, before it comes to {loser.path}"
     else:
         why = f"{winner.path} was already loaded {case.how_found(winner)}, and a process has only one {name}"
+    # If the intruder fails for want of something that others lack too, that is one cause.
+    unmet = [("library", case.failure.name)] if case.failure.fault is Fault.MISSING_LIBRARY else []
     return Problem(
-        (two_installs(winner.path, loser.path), ("provider", winner.path)),
+        (two_installs(winner.path, loser.path), ("provider", winner.path), *unmet),
         f"{case.fails}: it gets {winner.path} in place of {loser.path}, and {lack(case)}",
         files,
         why=why,

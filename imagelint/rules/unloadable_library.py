@@ -28,6 +28,8 @@ def cause(case: Diagnosis) -> Problem | None:
     )
     hidden = [copy.path for copy in case.searched_copies(failure.name, case.asker) if copy.path != path]
     good = hidden or [copy.path for copy in case.copies(failure.name) if copy.path != path]
+    # A file that is opened by path is not served by a namesake elsewhere, such as another package's module.
+    good = [] if "/" in failure.name else good
     source = where_to_get(case, name_of(path))
     return Problem(
         (("unloadable", path),),

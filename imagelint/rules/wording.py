@@ -40,6 +40,9 @@ def effect(case: Diagnosis) -> str:
     subject = case.load.subject
     if case.deferred:
         return "the process dies with a symbol lookup error when it reaches that call"
+    variable = subject.system and subject.system.fatal_if_set
+    if variable and (value := case.run.scenario.env.get(variable)):
+        return f"fatal if {variable}={value} names this plugin's network, since that forbids a fallback"
     if subject.system and subject.system.effect:
         return subject.system.effect
     return {

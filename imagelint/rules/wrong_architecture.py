@@ -37,7 +37,7 @@ def cause(case: Diagnosis) -> Problem | None:
         if case.load.state.program != stranger.path
         else ""
     )
-    copies = case.copies(name)
+    copies = case.copies(name) if stranger.path != case.load.subject.path else []
     return Problem(
         (("platform", split(stranger.path)[0], _platform(stranger.entry.elf)),),
         f"{case.fails}: {stranger.path} was built for {_platform(stranger.entry.elf)}, "

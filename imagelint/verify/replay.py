@@ -76,7 +76,7 @@ class Stage:
             program,
             env,
             scenario.cwd,
-            str((self.inspection.image.config.get("config") or {}).get("User") or ""),
+            self.inspection.image.user,
             library,
             self.edits,
             {**_runtime_files(self.analysis.tree, scenario, hosts), **hosts},

@@ -108,3 +108,18 @@ def test_environments_count_unless_they_lie_in_a_cache(scene):
     assert scene.findings() == BROKEN
     scene.library("/opt/conda/envs/ml/lib/libabsent.so.1")  # found through the interpreter's RPATH
     assert scene.findings() == []
+
+
+def test_the_user_site_is_that_of_the_images_user(scene):
+    broken_module(scene, "/home/app/.local/lib/python3.11/site-packages")
+    scene.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n")
+    assert scene.findings() == []
+    scene.config["user"] = "1000:1000"
+    assert scene.findings() == BROKEN
+
+
+def test_files_hard_linked_from_a_cache_are_still_in_use(scene):
+    scene.library(f"{SITE}/nvidia/lib/libnccl.so.2")
+    scene.module("collectives", needed=["libnccl.so.2"], runpath="$ORIGIN/nvidia/lib")
+    scene.at("/var/.cache/uv/libnccl.so.2").hardlink_to(scene.at(f"{SITE}/nvidia/lib/libnccl.so.2"))
+    assert {fabric.origin for fabric in scene.scan().fabrics} == {f"{SITE}/nvidia/lib/libnccl.so.2"}

@@ -185,3 +185,10 @@ def test_a_mounted_directory_is_never_edited(scene, tmp_path):
     report = imagelint.fix(scene.image(), mounts=[f"{site.root}/mount:/opt/site"])
     assert report.errors_remain
     assert all("mounted from the host" in option.reason for option in report.remaining[0].rejected)
+
+
+def test_a_damaged_module_is_not_replaced_by_a_namesake_or_removed(scene):
+    scene.module("one.fft")
+    scene.write(scene.module("two.fft"))
+    report, root, _ = fix(scene, unsafe=True)
+    assert (report.errors_remain, root) == (True, None)

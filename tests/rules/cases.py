@@ -418,6 +418,13 @@ def verbs_without_any_provider(scene, broken):
     scene.library(f"{SYSTEM}/libibverbs.so.1") if broken else rdma_core(scene, SYSTEM, 44, 34)
 
 
+@case("broken-plugin", "warning", None, ["not in the image: irdma"])
+def enabled_provider_is_absent(scene, broken):
+    rdma_core(scene, SYSTEM, 44, 34)
+    for name in ("efa", "irdma" if broken else "mlx5"):
+        scene.write(f"/etc/libibverbs.d/{name}.driver", f"driver {name}\n")
+
+
 @case("broken-plugin", "error", None, ["libcudnn_graph.so.9", "aborts"])
 def cudnn_lacks_a_core_part(scene, broken):
     scene.library(f"{SYSTEM}/libcudnn.so.9", text="libcudnn_graph.so")

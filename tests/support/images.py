@@ -113,7 +113,15 @@ def _add(tar, path, entry):
 
 
 def make_config(
-    tars, *, env=None, entrypoint=None, cmd=None, workdir=None, history=None, platform="linux/amd64"
+    tars,
+    *,
+    env=None,
+    entrypoint=None,
+    cmd=None,
+    workdir=None,
+    user=None,
+    history=None,
+    platform="linux/amd64",
 ):
     """`history` has one created_by line for each layer."""
     lines = history or [f"layer {n + 1}" for n in range(len(tars))]
@@ -122,6 +130,7 @@ def make_config(
         "Entrypoint": entrypoint,
         "Cmd": cmd,
         "WorkingDir": workdir,
+        "User": user,
     }
     return {
         **dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False)),

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
-from imagelint.analysis.inventory import Inventory, is_program
+from imagelint.analysis.inventory import Inventory, is_dynamic_program
 from imagelint.analysis.python.clues import EDITABLE_PATHS
 from imagelint.analysis.scenario import Scenario
 from imagelint.rootfs.tree import Node, join, split
@@ -43,11 +44,11 @@ def find_interpreters(
             if not (path.startswith("/") and _PROGRAM.fullmatch(split(path)[1])):
                 continue
             program = tree.file(path)
-            if program is None or not is_program(program):
+            if program is None or not is_dynamic_program(program):
                 continue
             venv = _venv_of(scenario, path)
-            if (venv, program.entry) not in seen:
-                seen.add((venv, program.entry))
+            if (venv, program.path) not in seen:
+                seen.add((venv, program.path))
                 if interpreter := _describe(scenario, inventory, path, program, venv, live):
                     yield interpreter
 
@@ -70,7 +71,11 @@ def _describe(
     binaries = (home.startswith("/") and tree.directory(home)) or split(program.path)[0]
     prefix = env.get("PYTHONHOME", "").partition(":")[0] or split(binaries)[0]
     needed = program.entry.elf.needed if program.entry.elf else ()
-    hints = [split(program.path)[1], *needed, *inventory.expand(f"{prefix}/lib*/python[23].*")]
+    places = ("lib*/python[23].*/os.py", "lib*/python[23].*", "local/lib*/python[23].*")
+    libraries = (
+        path.removeprefix(prefix) for place in places for path in inventory.expand(f"{prefix}/{place}")
+    )
+    hints = chain((split(program.path)[1], *needed), libraries)
     release = next(filter(None, map(_VERSION.search, hints)), None)
     if release is None:
         return None
@@ -83,7 +88,7 @@ def _describe(
     sites = under(venv, "site-packages") if venv else []
     if not venv or settings.get("include-system-site-packages", "").lower() == "true":
         if not env.get("PYTHONNOUSERSITE"):
-            sites += under(env.get("PYTHONUSERBASE") or f"{env.get('HOME', '/root')}/.local", "site-packages")
+            sites += under(env.get("PYTHONUSERBASE") or f"{env.get('HOME', '')}/.local", "site-packages")
         if prefix == "/usr":  # distributions keep pip's packages apart from their own
             sites += under("/usr/local", "dist-packages")
             if not tree.file(f"/usr/local/bin/python{version}"):

@@ -89,8 +89,8 @@ class Packages:
         elf, own = node.entry.elf, self._interpreter.program.entry.elf
         stem, *tags = split(path)[1].removesuffix(".so").split(".")
         tagged = bool(tags) and (tags[-1].startswith("abi3") or _TAG.fullmatch(tags[-1]) is not None)
-        # A damaged file shows no symbols, but its name still says that it is a module.
-        initialises = self._initialises(elf, stem) if elf and elf.dynamic else tagged
+        # The tag alone counts: a damaged file shows no symbols, and ctypes opens tagged files too.
+        initialises = tagged or (elf is not None and self._initialises(elf, stem))
         if not (
             own and path.endswith(".so") and initialises and all(map(str.isidentifier, (*parents, stem)))
         ):
