@@ -73,7 +73,9 @@ class Reference:
     @property
     def name(self) -> str:
         """The full name without a digest, unless that is all there is."""
-        return f"{self.host}/{self.repository}" + (f":{self.tag}" if self.tag else f"@{self.digest}")
+        # Without its port, the HOST of enroot's HOST#NAME could be read as a user of Docker Hub.
+        host = self.host if self.host == "localhost" or re.search("[.:]", self.host) else f"{self.host}:443"
+        return f"{host}/{self.repository}" + (f":{self.tag}" if self.tag else f"@{self.digest}")
 
     @property
     def familiar(self) -> str:

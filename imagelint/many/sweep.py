@@ -167,7 +167,7 @@ class _Sweep:
         return Plan(image, self._rules, self._records, decode=False)
 
     def _read_exports(self, batch: list[_Item]) -> None:
-        """An engine or a compressed archive gives its layers as one stream, so there is nothing to share out."""
+        """An engine or a compressed archive gives its layers as one stream, which cannot be shared out."""
         for item in batch:
             if item.image and item.image.export:
                 with item.failing_alone():
