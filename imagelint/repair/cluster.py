@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from shlex import join, quote
+from shlex import quote
 
 from imagelint.errors import DestinationError
 from imagelint.image.cluster.squashfs import SquashFiles
@@ -52,7 +52,9 @@ def cluster_context(inspection: Inspection, plan: Plan, context: Path) -> tuple[
     # In a definition file "{{" starts a build argument. Here it is only ever in quotes or comments.
     text = re.sub(r"\{(?=\{)", "{''", "\n".join((*comments, "", *lines, "")))
     shebang = "#!/bin/sh\n" * (image.cluster == "enroot")
-    written = {path: edit for path, edit in draft.files.items() if not isinstance(edit, Remove)}
+    written: dict[str, FileEdit] = {
+        path: edit for path, edit in draft.files.items() if not isinstance(edit, Remove)
+    }
     archive = edits_tar(Draft(draft.original, written), tree, whiteouts=False)
     return {name: (shebang + text).encode(), ARCHIVE: archive}, command
 
@@ -126,8 +128,8 @@ def _script(files: SquashFiles, tree: Tree, edits: list[str]) -> list[str]:
         "",
         *edits,
         "",
-        f'mksquashfs "$root" "$partial" -noappend -all-root -no-progress -exit-on-error '
-        f"{join(files.mksquashfs_options())}",
+        f'options="${{ENROOT_SQUASH_OPTIONS:-{" ".join(files.mksquashfs_options())}}}"',
+        'mksquashfs "$root" "$partial" -noappend -all-root -no-progress -exit-on-error $options',
         'mv -- "$partial" "$output"',
         'echo "Wrote $output"',
     ]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from imagelint.image.model import Image
 from imagelint.rootfs.tree import Tree
@@ -16,7 +18,7 @@ ENROOT_ENVIRONMENT = "/etc/environment"
 APPTAINER_SCRIPTS = "/.singularity.d/env"
 _RC, _RC_LOCAL = "/etc/rc", "/etc/rc.local"
 _RUNSCRIPT, _HOST_LIBRARIES = "/.singularity.d/runscript", "/.singularity.d/libs"
-_LAST_DOCKER_SCRIPT = f"{APPTAINER_SCRIPTS}/10-docker2singularity.sh"
+_STAGES = ("", "10-docker3", "99-base.sh", "\U0010ffff")  # 10-docker2singularity.sh ends the first
 
 HOST_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*)=(.*)", re.ASCII)
@@ -98,16 +100,19 @@ def enroot_environment(tree: Tree, host: Mapping[str, str], watched: Callable[[s
 def apptainer_environment(tree: Tree, watched: Callable[[str], bool]) -> Environment:
     names = (name for name in tree.children(APPTAINER_SCRIPTS) if name.endswith(".sh") and name[0] != ".")
     scripts = sorted(f"{APPTAINER_SCRIPTS}/{name}" for name in names)
-    docker = follow_scripts(tree, [path for path in scripts if path <= _LAST_DOCKER_SCRIPT], {}, "/", watched)
-    # Between the two, Apptainer completes PATH.
-    path = docker.env["PATH"].split(":") if docker.env.get("PATH") else []
-    path += [entry for entry in DEFAULT_PATH.split(":") if entry not in path]
-    later = [path for path in scripts if path > _LAST_DOCKER_SCRIPT]
-    last = follow_scripts(tree, later, {**docker.env, "PATH": ":".join(path)}, "/", watched)
-
-    found = Environment(dict(last.env))
-    found.assumptions.append(f"the environment is {APPTAINER_SCRIPTS}, and the host adds nothing to it")
-    for part in (docker, last):
+    found = Environment(
+        assumptions=[f"the environment is {APPTAINER_SCRIPTS}, and the host adds nothing to it"]
+    )
+    # Docker's settings, the builder's, and Apptainer's own. Taken together, the last would be blamed for
+    # whatever is unclear in the others.
+    for first, end in pairwise(_STAGES):
+        stage = [path for path in scripts if first <= posixpath.basename(path) < end]
+        part = follow_scripts(tree, stage, found.values, "/", watched)
+        found.values = dict(part.env)
+        if not first:
+            path = part.env["PATH"].split(":") if part.env.get("PATH") else []
+            path += [entry for entry in DEFAULT_PATH.split(":") if entry not in path]
+            found.values["PATH"] = ":".join(path)
         undecided = {name for name, value in part.possible_env.items() if part.env.get(name) != value}
         found.doubtful |= undecided | part.unknown
         found.unchecked += [
