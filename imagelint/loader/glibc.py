@@ -29,6 +29,7 @@ _STRERROR = {
     # Until libc is loaded, the loader has only the numbers of these.
     errno.ENOTDIR: ("Not a directory", 20),
     errno.EISDIR: ("Is a directory", 21),
+    errno.ENAMETOOLONG: ("File name too long", 36),
     errno.ELOOP: ("Too many levels of symbolic links", 40),
 }
 

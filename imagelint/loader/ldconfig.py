@@ -138,9 +138,11 @@ class _Run:
         for part in filter(None, pattern.split("/")):
             if re.search(r"[*?[]", part):
                 part = part.replace("[^", "[!")
+                # Links can give a directory exponentially many names. Only the first would add anything.
+                last_first = sorted(paths, key=lambda path: f"{path}/", reverse=True)
                 paths = [
                     f"{path}/{name}"
-                    for path in paths
+                    for path in {self.tree.directory(f"{path}/"): path for path in last_first}.values()
                     for name in self.tree.children(path or "/")
                     if fnmatchcase(name, part) and (part[0] == "." or name[0] != ".")
                 ]

@@ -23,6 +23,7 @@ _STRERROR = {
     errno.ENOEXEC: "Exec format error",
     errno.ENOTDIR: "Not a directory",
     errno.EISDIR: "Is a directory",
+    errno.ENAMETOOLONG: "Filename too long",
     errno.ELOOP: "Symbolic link loop",
 }
 
