@@ -80,7 +80,8 @@ class Reference:
     @property
     def familiar(self) -> str:
         """The name as Docker shows it."""
-        return re.sub(r"^docker\.io/(library/(?=[^/]*$))?", "", self.name)
+        # Docker Hub stays in the name where what follows would be read as a host.
+        return re.sub(r"^docker\.io/(?!localhost/|[^/]*\.[^/]*/)(library/(?=[^/]*$))?", "", self.name)
 
 
 def parse_if_valid(text: str | None) -> Reference | None:
