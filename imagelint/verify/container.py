@@ -50,7 +50,7 @@ def run(engine: Engine, image: str, job: Job) -> Exit:
     name = f"imagelint-verify-{secrets.token_hex(8)}"
     with engine.connect(timeout=10 * SECONDS) as api:
         try:
-            api.create_container_from_config(_settings(image, job), name)
+            api.create_container_from_config(_settings(engine, image, job), name)
             _copy_in(api, name, job)
             api.start(name)
             return _wait(api, name)
@@ -61,10 +61,13 @@ def run(engine: Engine, image: str, job: Job) -> Exit:
                 api.remove_container(name, v=True, force=True)
 
 
-def _settings(image: str, job: Job) -> dict[str, Any]:
+def _settings(engine: Engine, image: str, job: Job) -> dict[str, Any]:
     # Keeps the NVIDIA runtime, where it is the default, from handing over the GPUs and the real driver.
     env = {**job.env, "NVIDIA_VISIBLE_DEVICES": "void"}
     places = [probe.DIRECTORY, *(place for _, place in job.directory_mounts)]
+    limits = {"core": 0, "fsize": _FILE_SIZE}
+    if engine.kind == "podman":  # else it asks for more of these than a confined host may grant
+        limits |= {"nofile": 4096, "nproc": 4096}
     return {
         "Image": image,
         "Entrypoint": [job.program],
@@ -86,10 +89,7 @@ def _settings(image: str, job: Job) -> dict[str, Any]:
             ],
             "Memory": _MEMORY,
             "PidsLimit": _PROCESSES,
-            "Ulimits": [
-                {"Name": name, "Soft": limit, "Hard": limit}
-                for name, limit in (("core", 0), ("fsize", _FILE_SIZE))
-            ],
+            "Ulimits": [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in limits.items()],
             "Init": False,
             "LogConfig": {"Type": "json-file", "Config": {"max-size": str(_MOST_OUTPUT)}},
         },

@@ -21,7 +21,6 @@ from imagelint.verify.copies import END, loader_files
 
 LABEL = "imagelint.verify"
 _VARIABLES = {"docker": "DOCKER_HOST", "podman": "CONTAINER_HOST"}
-_REPOSITORY = "localhost/imagelint-verify"
 
 
 def find_engine(source: str) -> Engine:
@@ -47,14 +46,15 @@ def held(engine: Engine, image: Image, progress: Progress) -> Iterator[str]:
         yield known
         return
     token = secrets.token_hex(8)
-    name = Reference.parse(f"{_REPOSITORY}:{token}")
+    repository = f"localhost/imagelint-verify-{token}"  # Podman's import takes no tag
+    name = Reference.parse(repository)
     with ExitStack() as cleanup:
         cleanup.callback(_remove, engine, name.name, progress)
         files = image.layers[0].content if image.layers else None
         if isinstance(files, Filesystem):
             progress.begin("Copying the directory into the engine")
             with engine.connect(timeout=None) as api:
-                answer = api.import_image(chain(loader_files(files), [END]), _REPOSITORY, token)
+                answer = api.import_image(chain(loader_files(files), [END]), repository)
             if engine.inspect(name.name) is None:
                 raise DestinationError(f"{engine} refused the directory: {answer[-300:]}")
         else:

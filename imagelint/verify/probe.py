@@ -51,9 +51,13 @@ class Probe:
             return calls[-1].result
 
         names = [request.name.encode(errors="surrogateescape") for request in self.requests]
-        code_at = _PAGE * (2 + sum(len(name) + 256 for name in names) // _PAGE)
+        code_at = _PAGE * (2 + sum(len(name) + 512 for name in names) // _PAGE)
         mark = self.mark.encode()
-        call(b"dprintf", _STDERR, b"\n%s started\n", mark)
+        result_format = b"\n" + mark + b" %d %lx %s " + mark + b"\n"
+        # A library's constructor may start other programs, which would report too.
+        parent = call(b"getppid")
+        call(b"unsetenv", b"LD_PRELOAD")
+        call(b"dprintf", _STDERR, b"\n%s %d started\n", mark, parent)
         # glibc searches on behalf of the object that calls dlopen, and code in no object counts as the
         # program's. So the calls go through a second mapping of the relay.
         file = call(b"open", path.encode(), 0)
@@ -61,7 +65,7 @@ class Probe:
         for name, request in zip(names, self.requests, strict=True):
             mode = (_LAZY if request.lazy else _NOW) | _GLOBAL * request.is_global
             handle = call(relay, name, mode, library.imported(b"dlopen"))
-            call(b"dprintf", _STDERR, b"\n%s %lx %s %s\n", mark, handle, call(b"dlerror"), mark)
+            call(b"dprintf", _STDERR, result_format, parent, handle, call(b"dlerror"))
         call(b"_exit", 0)
         return library.finish(
             lambda at: machine.relay + machine.calling(calls, at + len(machine.relay)),
@@ -69,11 +73,12 @@ class Probe:
             code_at=code_at,
         )
 
-    def read(self, output: str) -> Account:
-        results = re.findall(rf"^{self.mark} ([0-9a-f]+) (.*?) {self.mark}$", output, re.M | re.S)
+    def read(self, output: str, parent: int = 0) -> Account:
+        """`parent` is the ID of the process's parent. A container's first process has none."""
+        results = re.findall(rf"^{self.mark} {parent} ([0-9a-f]+) (.*?) {self.mark}$", output, re.M | re.S)
         error = next((message for handle, message in results if handle == "0"), None)
-        return Account(bool(results) or f"{self.mark} started" in output, len(results), error)
+        return Account(bool(results) or f"{self.mark} {parent} started" in output, len(results), error)
 
     def others(self, output: str) -> str:
         """Return the output without the probe's own lines."""
-        return re.sub(rf"{self.mark} (started|.*? {self.mark})", "", output, flags=re.S)
+        return re.sub(rf"{self.mark} ([0-9]+ started|.*? {self.mark})", "", output, flags=re.S)
