@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sample_images.layers import snapshot, write_layer
+from sample_images.layers import Layer, snapshot, write_layer
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MEDIA_TYPE = "application/vnd.oci.image"
@@ -72,7 +72,10 @@ class Stage:
         """Make one layer of whatever the block changes in the root."""
         before = snapshot(self.root)
         yield
-        layer = write_layer(self.root, before, self._blobs, self._timestamp)
+        self.append(write_layer(self.root, before, self._blobs, self._timestamp), created_by)
+
+    def append(self, layer: Layer, created_by: str) -> None:
+        """Add a layer whose blob is in the layout."""
         media_type = f"{_MEDIA_TYPE}.layer.v1.tar+gzip"
         self._layers.append({"mediaType": media_type, "digest": layer.digest, "size": layer.size})
         self.config["rootfs"]["diff_ids"].append(layer.diff_id)

@@ -1,0 +1,1 @@
+"""Times imagelint beside other tools: python -m benchmarks.run"""
