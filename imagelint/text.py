@@ -1,5 +1,6 @@
 """Text that comes from an image."""
 
+import os
 import re
 
 # Control characters, line separators and the marks that reorder text on screen.
@@ -11,6 +12,11 @@ _RUNNER_COMMAND = re.compile(r"#(?=#(?:vso)?\[)")
 def decode(data: bytes | bytearray | memoryview) -> str:
     """Decode a name. Every reader uses this, so a name that is not UTF-8 still matches itself."""
     return str(data, "utf-8", "backslashreplace")
+
+
+def from_system(text: str) -> str:
+    """Spell an argument or variable that is not UTF-8 as `decode` does, so that a report can hold it."""
+    return decode(os.fsencode(text))
 
 
 def printable(text: str) -> str:

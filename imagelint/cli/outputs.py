@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -52,6 +53,7 @@ def format_option(command: F) -> F:
         metavar="FORMAT[=FILE]",
         split=re.compile(rf"(?i),|\s+(?=(?:{'|'.join(FORMATS)})(?:[=,\s]|$))").split,
         callback=_parse,
+        shell_complete=lambda _c, _p, start: [name for name in FORMATS if name.startswith(start)],
         help=f"One of {', '.join(FORMATS)}. Repeat it for several.",
     )
     category = option(
@@ -77,9 +79,23 @@ def write_reports(report: Report, outputs: Sequence[Output], options: Options) -
 
 def write_whole(path: Path, text: str) -> None:
     """Write a file whole or not at all. A device or pipe cannot be replaced, so it is written in place."""
+    # click's atomic mode is no help: it puts the file in place even if writing failed.
+    import shutil
+
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".imagelint-{os.urandom(8).hex()}")
+    data = text.encode(errors="backslashreplace")
     try:
-        is_special = path.exists() and not path.is_file()
-        with click.open_file(path, "w", "utf-8", "backslashreplace", atomic=not is_special) as file:
-            file.write(text)
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+            return
+        with draft.open("xb") as file:
+            if real.exists():
+                shutil.copymode(real, draft)
+            file.write(data)
+        draft.replace(real)
     except OSError as error:
         raise DestinationError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -14,7 +14,9 @@ from click.core import ParameterSource
 
 from imagelint.cli.progress import terminal_progress
 from imagelint.cli.sizes import SIZE
+from imagelint.errors import DestinationError
 from imagelint.options import Options
+from imagelint.text import from_system
 
 if TYPE_CHECKING:
     from imagelint.config import Config
@@ -68,7 +70,7 @@ def _variables(
     for item in items:
         if "=" not in item[1:]:
             raise click.BadParameter(f"expected KEY=VALUE, not {item!r}")
-    return dict(item.partition("=")[::2] for item in items)
+    return dict(from_system(item).partition("=")[::2] for item in items)
 
 
 cache_dir_option = option("--cache-dir", metavar="DIR", help="Where to keep indexed layers.")
@@ -182,4 +184,10 @@ def show(text: str, options: Options | None = None) -> None:
     """Print a result, once any progress display is out of its way."""
     if options:
         options["progress"].end()
-    click.echo(text, nl=False, color=True)
+    try:
+        click.echo(text, nl=False, color=True)
+    except BrokenPipeError:
+        raise  # click ends quietly, as `head` expects
+    except OSError as error:
+        sys.stdout = None  # or Python would try again at exit, and complain
+        raise DestinationError(f"cannot write to standard output: {error.strerror}") from None

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from imagelint.errors import SourceError
 from imagelint.image.model import FileStat, Filesystem, Image, Layer
-from imagelint.text import decode
+from imagelint.text import decode, from_system
 
 ENV_FILE = "/.imagelint-env"
 _MAX_ENV_BYTES = 4 << 20
@@ -120,7 +120,7 @@ def open_directory(source: str, path: str) -> Image:
         raise SourceError("not a directory" if os.path.exists(path) else "no such directory")
     files = DirectoryFiles(path)
     if files.root == "/":
-        config = {"config": {"Env": [f"{key}={value}" for key, value in os.environ.items()]}}
+        config = {"config": {"Env": [from_system(f"{key}={value}") for key, value in os.environ.items()]}}
         assumption = "The environment is that of the current process."
     elif (recorded := _recorded_env(files)) is not None:
         config = {"config": {"Env": recorded}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,6 +36,7 @@ TAG_ANNOTATION = "org.opencontainers.image.ref.name"
 NAME_ANNOTATION = "io.containerd.image.name"
 
 _LAYER_ENDINGS = (".tar", ".tar+gzip", ".tar.gzip", ".tar+zstd", ".tar.zstd")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 T = TypeVar("T")
 
@@ -103,7 +105,11 @@ class Config(_Platformed, kw_only=True):
 
 def parse(data: bytes, what: str) -> Any:
     try:
-        return json.loads(data)
+        document = json.loads(data)
+        if _SURROGATE.search(data):  # runtimes read half a pair as U+FFFD, and no report could hold it
+            text = json.dumps(document, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            return json.loads(text.decode("utf-16", "replace"))
+        return document
     except (ValueError, RecursionError) as error:
         raise SourceError(f"{what} is not valid JSON: {error}") from None
 

@@ -12,7 +12,7 @@ from imagelint.image.model import Image
 from imagelint.image.platforms import Platform
 from imagelint.image.reference import Reference, without_login
 from imagelint.progress import SILENT, Progress
-from imagelint.text import printable
+from imagelint.text import from_system, printable
 
 PATH_KINDS = ("oci-dir", "oci-archive", "docker-archive", "dir")
 ENGINE_KINDS = ("docker", "podman")
@@ -37,6 +37,8 @@ _ROOT_NAMES = ("bin", "sbin", "lib", "lib64", "etc", "opt", "var")
 
 def split_prefix(text: str) -> tuple[str | None, str]:
     """Split "oci-dir:out" into the kind and the rest."""
+    if "\0" in text:
+        raise SourceError("no image or path has a NUL character in its name")
     for spelling, kind in _SPELLINGS.items():
         if text.startswith(spelling):
             rest = text.removeprefix(spelling)
@@ -59,7 +61,7 @@ def open_image(
     kind, place = split_prefix(source)
     if kind is None:
         kind = "path" if _is_path(place) else "name"
-    shown = source if kind in ("path", *PATH_KINDS) else without_login(source)
+    shown = from_system(source if kind in ("path", *PATH_KINDS) else without_login(source))
     with ExitStack() as cleanup:
         try:
             if not place:

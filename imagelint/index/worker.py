@@ -5,11 +5,21 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+import threading
+import time
 import traceback
 from functools import partial
 
 
+def _follow_parent(parent: int) -> None:
+    """A job that is waiting or analysing writes nothing, so it would not notice a killed parent."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
 def serve() -> None:
+    threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # stray output must not reach the parent's pipe
 

@@ -29,6 +29,7 @@ from imagelint.many.records import JobRecords, Parcel, RunRecords
 from imagelint.options import Options
 from imagelint.progress import SILENT, Progress
 from imagelint.review import Review
+from imagelint.text import from_system, printable
 
 BATCH = 256  # images that are open at once
 _OPENERS = 8  # opening an image in a registry is mostly waiting
@@ -52,8 +53,8 @@ class _Item:
         self.report, self.image = msgspec.structs.replace(report, source=self.image.source), None
 
     def fail(self, reason: str) -> None:
-        source = self.image.source if self.image else without_login(self.source)
-        reason = reason.removeprefix(f"{source}: ")
+        source = self.image.source if self.image else from_system(without_login(self.source))
+        reason = printable(reason).removeprefix(f"{printable(source)}: ")
         # Unchecked too, so that a reader who does not know `error` cannot take it for clean.
         unchecked = [Unchecked("/", reason)]
         self.report = ImageReport(source=source, objects=0, findings=[], unchecked=unchecked, error=reason)

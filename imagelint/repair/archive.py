@@ -30,7 +30,7 @@ def repaired_image(image: Image, tree: Tree, draft: Draft, created_by: str) -> I
 def _patched_files(draft: Draft, tree: Tree) -> dict[str, bytes]:
     if draft not in _PATCHED:
         patches = {path: edit for path, edit in draft.files.items() if isinstance(edit, Patch)}
-        originals = tree.read(patches)
+        originals = tree.read(patches, large=True)
         _PATCHED[draft] = {path: rewrite(path, originals.get(path, b""), patches[path]) for path in patches}
     return _PATCHED[draft]
 

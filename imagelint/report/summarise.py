@@ -11,6 +11,7 @@ from imagelint.findings import FabricReport, Finding, ImageReport, LayerInfo, Se
 from imagelint.inspection import Inspection
 from imagelint.report.describe import describe, fingerprint
 from imagelint.rules.problem import Problem, listing
+from imagelint.text import from_system
 
 
 def summarise(
@@ -85,7 +86,7 @@ def _assumptions(inspection: Inspection) -> Iterator[str]:
     if analysis.launch.overrides:
         yield f"set at run time: {listing(sorted(analysis.launch.overrides), 9)}"
     for host, place in inspection.mounts:
-        yield f"{host} is mounted at {place}"
+        yield from_system(f"{host} is mounted at {place}")
     if targets := [target.name for target in analysis.policy.targets]:
         yield f"target policies: {listing(targets, 9)}"
     if disputed := [path for path, _ in inspection.shipped.runtime_dependent()]:

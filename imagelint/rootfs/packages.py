@@ -34,7 +34,7 @@ class _Catalogue:
         files = [
             path for path in self.database.files if (n := tree.file(path)) and n.entry.size <= _MAX_DATABASE
         ]
-        return {item.package: item for item in self.database.parse(tree.read(files))}
+        return {item.package: item for item in self.database.parse(tree.read(files, large=True))}
 
     @cached_property
     def _by_file_name(self) -> dict[str, list[tuple[str, Package]]]:

@@ -7,11 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cached_property
 from typing import NamedTuple
 
+from imagelint.errors import LayerError
 from imagelint.index.model import DIRECTORY, FILE, SYMLINK, Entry, LayerIndex
 from imagelint.index.paths import MAX_LINKS, MAX_PATH, is_under, join, split
 from imagelint.rootfs.merge import Directories, Stack
 
 __all__ = ["MAX_LINKS", "Node", "ReadFiles", "Tree", "is_under", "join", "split"]
+
+MAX_TEXT = 64 << 20  # of settings that are read together
 
 # Reads whole files again from the layer at a position, by their paths in that layer.
 ReadFiles = Callable[[int, Collection[str]], Mapping[str, bytes]]
@@ -143,8 +146,12 @@ class Tree:
                 return position
         return None
 
-    def read(self, paths: Iterable[str]) -> dict[str, bytes]:
-        """Return the content of those paths that are files. What was not captured costs a second pass."""
+    def read(self, paths: Iterable[str], *, large: bool = False) -> dict[str, bytes]:
+        """Return the content of those paths that are files. What was not captured costs a second pass.
+
+        `large` is for libraries and databases. Settings take many times their size to parse.
+        """
+        room = MAX_TEXT
         contents: dict[str, bytes] = {}
         wanted: dict[int, dict[str, str]] = {}
         for path in paths:
@@ -157,6 +164,10 @@ class Tree:
                 position, stored_as = origin
                 if stored_as in self.layers[position].contents:
                     contents[path] = self.layers[position].contents[stored_as]
+                elif not large and (room := room - node.entry.size) < 0:
+                    raise LayerError(
+                        f"reading {path} would pass the limit of {MAX_TEXT >> 20} MiB for settings"
+                    )
                 else:
                     wanted.setdefault(position, {})[path] = stored_as
         for position, real_paths in wanted.items():
