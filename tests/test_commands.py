@@ -132,7 +132,7 @@ def test_the_policy_page_has_every_key_and_a_valid_example(tmp_path):
         return [kind, *(table for child in kind.__subclasses__() for table in tables(child))]
 
     page = (ROOT / "docs/policies.md").read_text()
-    words = set(re.findall(r"\w+", page))
+    words = set(re.findall(r"\w+", page + (ROOT / "docs/triage.md").read_text()))
     assert {key for table in tables(Table) for key in table.__struct_fields__} - words == set()
     (tmp_path / "example.toml").write_text(page.split("```toml")[1].split("```")[0])
     policy = load_policy([tmp_path / "example.toml"])

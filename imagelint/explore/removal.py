@@ -50,7 +50,10 @@ def simulate_removal(analysis: Analysis, path: str, loads: list[Load]) -> Remova
         elif after := scenario.start(state.program).replay(
             (*filter(stays, state.opens[:-1]), *state.opens[-1:])
         ):
-            impact.compare(load, after)
+            # What is never tried, because its program or its opener fails first, is not listed as well.
+            is_tried = after.opens[-1:] == state.opens[-1:] or (after.opens and not load.subject.system)
+            if is_tried:
+                impact.compare(load, after)
 
     successors: dict[str, set[str]] = {}
     for load, changes in impact.changed.items():

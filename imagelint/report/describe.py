@@ -10,6 +10,7 @@ from imagelint.analysis.witness import make_witness
 from imagelint.findings import Chain, FileRef, Finding, LayerRef, Link, SearchStage, Severity, Witness
 from imagelint.inspection import Inspection
 from imagelint.loader.model import Fault, Loaded, Via
+from imagelint.report.masking import masked
 from imagelint.rootfs.tree import split
 from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Problem, listing
@@ -92,7 +93,7 @@ def layer_ref(position: int | None, inspection: Inspection) -> LayerRef | None:
     layers = inspection.image.layers
     if position is None or position >= len(layers):  # a mount lies above the image's layers
         return None
-    return LayerRef(position + 1, layers[position].diff_id, layers[position].created_by)
+    return LayerRef(position + 1, layers[position].diff_id, masked(layers[position].created_by))
 
 
 def _latest(files: list[FileRef]) -> LayerRef | None:

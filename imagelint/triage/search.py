@@ -53,9 +53,11 @@ def survey(chunks: Iterable[bytes], signatures: Sequence[Signature]) -> Survey:
 
 class _Search:
     def __init__(self, signatures: Sequence[Signature]) -> None:
-        self._signatures = [item for item in signatures if item.role != "context"]
+        literals = [(text, item) for item in signatures if item.role != "context" for text in item.contains]
+        self._sorter = BytesAhoCorasick([text.encode() for text, _ in literals])  # says what a line may match
+        self._owners = [item for _, item in literals]
         self._contexts = [item for item in signatures if item.role == "context"]
-        self._sought = set(self._signatures)
+        self._sought = set(self._owners)
         self._variants: dict[tuple[Signature, Signature | None], dict[object, Sighting]] = {}
         self._hits = Counter[Signature]()
         self._muted: list[bytes] = []
@@ -108,23 +110,27 @@ class _Search:
             counted, done = first, low + len(line)
             if done == high:  # the line goes on, and a message near the cut deserves its own look
                 done -= _REACH // 2
-            self._look_at(line.decode(errors="replace"), lines + 1)
+            self._look_at(line, lines + 1)
             if self._is_stale:
                 self._compile()
                 hits = self._automaton.find_matches_as_indexes(data)[::-1]
         return lines + data.count(b"\n", counted, end)
 
-    def _look_at(self, line: str, number: int) -> None:
+    def _look_at(self, data: bytes, number: int) -> None:
+        line = data.decode(errors="replace")
+        hits = self._sorter.find_matches_as_indexes(data, overlapping=True)
         has_cause = False
-        for signature in self._signatures:
+        for signature in dict.fromkeys(self._owners[index] for index, _, _ in sorted(hits)):
             is_cause = signature.role == "cause"
             # A cause that is no longer sought still keeps a more general one off its lines.
-            if (has_cause if is_cause else signature not in self._sought) or not (
-                found := match(signature, line)
-            ):
+            if not (is_cause or signature in self._sought) or not (found := match(signature, line)):
                 continue
+            self._hits[signature] += 1
+            if not (is_cause and has_cause):
+                self._record(signature, found, line, number)
+            elif not found.groups and self._hits[signature] >= MOST_COUNTED:
+                self._retire(signature)
             has_cause |= is_cause
-            self._record(signature, found, line, number)
 
     def _record(self, signature: Signature, found: Match, line: str, number: int) -> None:
         context, start, end = None, found.start, found.end
@@ -139,7 +145,6 @@ class _Search:
             variants[key] = Sighting(signature, context, found.groups, number, text)
         if sighting := variants.get(key):
             sighting.count += 1
-        self._hits[signature] += 1
 
         is_flood = sighting is not None and sighting.count >= MOST_COUNTED
         if found.groups or context:
@@ -149,7 +154,11 @@ class _Search:
             is_done = sighting is None and context is None and self._hits[signature] >= MOST_COUNTED
         else:
             is_done = is_flood or signature.role == "clue"
-        if is_done and signature in self._sought:
+        if is_done:
+            self._retire(signature)
+
+    def _retire(self, signature: Signature) -> None:
+        if signature in self._sought:
             self._sought.remove(signature)
             self._is_stale = True
 

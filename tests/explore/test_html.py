@@ -117,3 +117,13 @@ def test_the_page_admits_no_other_script(browser, tmp_path):
     browser.refresh()
     assert browser.title != "ran"
     assert "Content Security Policy" in browser.get_log("browser")[0]["message"]
+
+
+def test_credentials_in_the_history_stay_off_the_page(tmp_path):
+    scene = Scene(tmp_path)
+    scene.program("/usr/bin/lost", needed=["libgone.so.3"])
+    command = "RUN |2 HF_TOKEN={0} V=3 /bin/sh -c pip install -i https://{0}@example.com/x --password {0} pkg"
+    scene.config["history"] = [command.format("s3:cr@t")]
+    page = CliRunner().invoke(cli, ["scan", str(scene.image()), "--format", "html"]).stdout
+    assert "s3:cr" not in page
+    assert "***@example.com/x --password *** pkg" in page

@@ -51,7 +51,7 @@ def draw(finding: Finding) -> Element | None:
     if meets and provider:
         canvas.across(at, beside, "broken", *need.rsplit(" ", 1), f"\u2715 {provider.via}, {provider.remark}")
     elif need:
-        canvas.down(at, below, f"\u2715 {need}" + (f" ({provider.via})" if provider else ""), "broken")
+        canvas.down(at, below, f"{provider.via if provider else ''} \u2715 {need}".strip(), "broken")
         wanted = provider or Link(need.removeprefix("needs "), "", "nothing usable found")
         canvas.box(below, wanted, "culprit" if provider else "absent")
 
@@ -120,7 +120,7 @@ class _Canvas:
 
     def down(self, start: _Place, end: _Place, label: str, style: str) -> None:
         x, top, bottom = start.x + 28, start.y + _HEIGHT, end.y
-        text = tag("text", _fit(label, _LETTERS), x=x + 12, y=(top + bottom) // 2 + 4)
+        text = tag("text", _fit(label, _LETTERS + 2), x=x + 12, y=(top + bottom) // 2 + 4)
         self._edge(style, f"M{x} {top}V{bottom}M{x - 4} {bottom - 7}l4 7l4 -7", label, text)
 
     def across(self, start: _Place, end: _Place, style: str, *lines: str) -> None:
