@@ -10,6 +10,7 @@ from imagelint.analysis.analyze import Analysis
 from imagelint.findings import FabricReport, Finding, ImageReport, LayerInfo, Severity, Unchecked
 from imagelint.inspection import Inspection
 from imagelint.report.describe import describe, fingerprint
+from imagelint.report.masking import masked
 from imagelint.rules.problem import Problem, listing
 from imagelint.text import from_system
 
@@ -39,7 +40,7 @@ def summarise(
         hidden_notes=len(inspection.problems) - len(shown),
         assumptions=list(_assumptions(inspection)),
         fabrics=fabric_reports(analysis),
-        layers=[LayerInfo(layer.digest, layer.diff_id, layer.created_by) for layer in image.layers],
+        layers=[LayerInfo(layer.digest, layer.diff_id, masked(layer.created_by)) for layer in image.layers],
     )
 
 

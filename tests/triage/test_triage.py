@@ -114,6 +114,7 @@ def test_a_guess_gives_way_to_proof():
         ("\x1b[1mImportError\x1b[0m: /m.so: undefined \x1b[31msymbol\x1b[0m: f, version V_2", "symbol f"),
         ("ImportError: libcuda.so.1: cannot open shared object file: No such file", "driver did not reach"),
         ("NCCL INFO NET/Plugin : dlerror=libfabric.so.1: cannot open shared object file", "plugin failed"),
+        ("NCCL INFO NET/Plugin: version IBVERBS_PRIVATE_34 not found", "plugin failed"),
         ("exec /usr/bin/app: no such file or directory", "/usr/bin/app"),
     ],
 )
