@@ -32,7 +32,7 @@ def codec(name: str) -> Codec:
     if name == "gzip":
         from isal import isal_zlib
 
-        return _streaming(isal_zlib.decompressobj, isal_zlib.error)
+        return _streaming(isal_zlib.decompressobj, isal_zlib.error)  # type: ignore[arg-type]
     if name == "zstd":
         from imagelint.elf.packing import zstd
 
