@@ -11,7 +11,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -51,7 +51,8 @@ def connect(address: str, progress: Progress) -> Iterator[ClusterExecutor]:
     try:
         yield ClusterExecutor(client, name, progress)
     finally:
-        client.close(timeout=2)
+        with suppress(OSError):  # a scheduler that hangs must not cost the results
+            client.close(timeout=2)
 
 
 class ClusterExecutor:

@@ -138,9 +138,37 @@ def test_local_sources(cluster, fleet, tmp_path):
     assert f"cannot see {private}" in unseen["error"] and "shared filesystem" in unseen["error"]
 
 
+def test_every_option_reaches_the_workers(cluster, fleet, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nCOPY app /usr/bin/app\n")
+    (tmp_path / "policy.toml").write_text('description = "ours"\n')
+    options = [*("--dockerfile", tmp_path / "Dockerfile", "--baseline", fleet.layouts[1], "--notes")]
+    options += [*("--policy", tmp_path / "policy.toml", "--policy", "aws-efa", "--runtime", "pyxis")]
+    options += ["--env", "LD_PRELOAD=/absent.so", fleet.layouts[0]]
+    assert scan(*options, "--scheduler", cluster.address).images == scan(*options).images
+
+
+def test_ctrl_c_stops_the_job_on_the_cluster(cluster, fleet):
+    """The jobs are made endless, so only the cancellation can free the workers."""
+    endless = "from imagelint.index import indexer; indexer.IndexJob.__reduce__ = lambda _: (eval, (CODE,))"
+    code = "lambda advance: [(advance(0), __import__('time').sleep(0.05)) for _ in range(10**6)]"
+    prelude = f"CODE = {code!r}; {endless}"
+    with (
+        cluster.client() as client,
+        started(*SCAN, fleet.layouts[0], "--scheduler", cluster.address, prelude=prelude) as process,
+    ):
+
+        def busy():
+            return sum(client.run(lambda dask_worker: len(dask_worker.active_keys)).values())
+
+        wait_for(busy)
+        process.send_signal(signal.SIGINT)
+        assert finish(process).status == 130
+        wait_for(lambda: not busy())
+
+
 @contextmanager
 def held_at(front, digest):
-    """Yields an event for the first request of a layer, which then trickles until the block ends."""
+    """Yields an event for the first request of a layer, which then waits until the block ends."""
     asked, released = threading.Event(), threading.Event()
 
     def answer(request):

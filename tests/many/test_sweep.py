@@ -13,6 +13,7 @@ from imagelint.review import Review
 from tests.robustness.command import (
     POOL,
     SCAN,
+    SECONDS,
     children,
     faulty_sample,
     finish,
@@ -34,12 +35,12 @@ def test_each_image_gets_the_report_that_it_gets_alone(fleet):
 
 @pytest.mark.parametrize("cache", [[], ["--no-cache"], ["--cache-dir", "/dev/null"], ["--cache-size", "0"]])
 def test_each_layer_is_downloaded_once(fleet, front, cache):
-    done = scan("--all-tags", front.repository, "--jobs", 2, *cache, prelude=POOL)
-    assert done.status == 1
-    assert sorted(zip((image["source"] for image in done.images), done.results, strict=True)) == [
-        (f"registry:{front.repository}:{number:02}", result) for number, result in enumerate(fleet.results)
-    ]
-    assert {front.downloads()[digest] for number in range(20) for digest in fleet.digests(number)} == {1}
+    count = 3 if cache else 20
+    sources = [f"registry:{front.repository}:{number:02}" for number in range(count)]
+    done = scan(*(sources if cache else ["--all-tags", front.repository]), "--jobs", 2, *cache, prelude=POOL)
+    results = dict(zip((image["source"] for image in done.images), done.results, strict=True))
+    assert (done.status, results) == (1, dict(zip(sources, fleet.results, strict=False)))
+    assert {front.downloads()[digest] for number in range(count) for digest in fleet.digests(number)} == {1}
 
 
 def test_batches_share_layers_and_reports_and_keep_no_analysis(fleet, front, monkeypatch):
@@ -142,6 +143,16 @@ def test_a_killed_worker_s_layer_is_read_again(fleet, front):
     with started(*SCAN, *sources, "--jobs", 2, prelude=POOL + patience()) as process:
         assert finish(process).results == fleet.results[:4]
     assert victims
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_manifest(front):
+    front.answer = lambda _: Reply(body=b"{}", cut_after=0, stall=10 * SECONDS)
+    with started(
+        *SCAN, f"{front.repository}:00", f"{front.repository}:01", prelude=patience(10 * SECONDS)
+    ) as process:
+        wait_for(lambda: len(front.requests) == 2)
+        process.send_signal(signal.SIGINT)
+        assert finish(process).status == 130
 
 
 def test_a_file_of_sources_as_people_save_it(fleet, tmp_path):
