@@ -37,6 +37,8 @@ def convert(document: dict[str, Any], record: type[T], path: Path) -> T:
             problem = f"unknown key {unknown[1]!r}{suggest(unknown[1], keys)}"
         elif values := getattr(expected, "values", None):
             problem += f"; expected one of {', '.join(map(repr, values))}"
+        elif type(expected).__name__ == "DateType":
+            problem = "expected a day, written as YYYY-MM-DD"
         raise ConfigError(f"{path}: {place or 'top level'}: {problem}") from None
 
 

@@ -112,9 +112,8 @@ def tally(image: ImageReport) -> str:
         )
     fixes = [finding.fix.safe for finding in image.findings if finding.fix]
     if fixes:
-        parts.append(
-            f"{counted(sum(fixes), 'safe fix', 'safe fixes')}, {len(fixes) - sum(fixes)} unsafe (imagelint fix)"
-        )
+        safe = counted(sum(fixes), "safe fix", "safe fixes")
+        parts.append(f"{safe}, {len(fixes) - sum(fixes)} unsafe (imagelint fix)")
     return "; ".join(parts)
 
 
