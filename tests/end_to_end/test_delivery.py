@@ -1,4 +1,4 @@
-"""Each way of delivering a repair, on small images that run, judged by Docker, a registry, skopeo and umoci."""
+"""Each way of delivering a repair, judged by Docker, Podman, a registry, skopeo and umoci."""
 
 import io
 import json
@@ -234,12 +234,13 @@ def assert_rewritten(docker, image, path, edit, command, output):
 
 
 def test_a_library_gets_a_runpath_where_a_global_path_would_break_a_program(docker, tmp_path):
-    def shared(soname, source, *needed):
-        return compiled(source, "-shared", f"-Wl,-soname,{soname}", *needed)
+    def shared(soname, source, *options):
+        return compiled(source, "-shared", f"-Wl,-soname,{soname}", *options)
 
-    old, new = shared("libx.so.1", "int old() { return 1; }"), shared("libx.so.1", "int new;")
+    old, new = shared("libx.so.1", "int old() { return 1; }"), shared("libx.so.1", "int new = 2;")
     private = shared("libprivate.so.1", "int g() { return 2; }")
-    middle = shared("libmid.so", "int g(); int f() { return 10 * g(); }", private)
+    # It skips the default directories, so a link there is no repair either.
+    middle = shared("libmid.so", "int g(); int f() { return 10 * g(); }", private, "-Wl,-z,nodefaultlib")
     main = 'int printf(const char *, ...), {0}(); int main() {{ printf("%d ", {0}()); }}'
     content = {
         "/usr/bin/one": compiled(main.format("old"), old),

@@ -130,7 +130,8 @@ def test_a_module_that_needs_the_newer_copy_is_repaired_by_rewriting_python(nemo
     )
 
     assert_both_orders_load(docker, "nemo-efa:dmah-fixed")
-    script = "ibv_devinfo; stat -c '%a %u %g' /usr/bin/python3.11; python3 -c 'import json, ssl, zlib; print(2**70)'"
+    python = "import json, ssl, zlib; print(zlib.crc32(json.dumps(ssl.OPENSSL_VERSION).encode()))"
+    script = f"ibv_devinfo; stat -c '%a %u %g' /usr/bin/python3.11; python3 -c '{python}'"
     before, after = (start(docker, image, "sh", "-c", script) for image in (name, "nemo-efa:dmah-fixed"))
     assert (after.stdout, after.stderr) == (before.stdout, before.stderr)
     assert "IB devices" in after.stderr
