@@ -36,7 +36,7 @@ class _Save:
     image_id: str
     diff_ids: tuple[str, ...]
     scratch: Path
-    storage: Storage | None
+    storage: Storage | None = None
 
     @property
     def _spool(self) -> Path:

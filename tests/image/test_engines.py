@@ -64,6 +64,7 @@ def test_the_engine_wins_unless_its_platform_is_wrong(docker, registry, sample, 
 
 
 def test_opening_exports_nothing_and_streaming_spools_nothing(docker, loaded, sample, scratch, monkeypatch):
+    monkeypatch.setattr(engine_image.Storage, "of", lambda *_: None)  # as for a user who is not root
     exports, download = [], engine_image._Save._download
     monkeypatch.setattr(engine_image._Save, "_download", lambda save: exports.append(1) or download(save))
     with open_image(loaded) as image:
