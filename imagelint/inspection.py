@@ -106,6 +106,7 @@ def inspect_image(
     launch = Launch(
         env=image.env,
         overrides=options.get("env", {}),
+        doubtful=image.doubtful_env,
         entrypoint=image.entrypoint,
         command=image.command,
         workdir=image.workdir,

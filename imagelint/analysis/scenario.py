@@ -29,6 +29,7 @@ class Launch:
 
     env: Mapping[str, str] = field(default_factory=dict)  # the image's own
     overrides: Mapping[str, str] = field(default_factory=dict)  # the user's, on top of that
+    doubtful: frozenset[str] = frozenset()  # variables of `env` that may have another value
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     workdir: str = "/"

@@ -86,6 +86,7 @@ class Image:
     name: str | None = None  # a reference that Docker knows it by, such as "example.org/app:1"
     digest: str | None = None  # of the manifest, where a registry serves it under `name`
     assumptions: tuple[str, ...] = ()  # what the report should say about this source
+    doubtful_env: frozenset[str] = frozenset()  # variables whose value the source does not decide alone
     unchecked: tuple[tuple[str, str], ...] = ()  # paths that the source itself leaves in doubt, and why
     cluster: str | None = None  # "enroot" or "apptainer", for their files
 

@@ -150,6 +150,8 @@ class Binder:
         if elf is None:
             if provider.host is None or provider is named:
                 return _NONE
+            if named:  # a driver does not define another library's versions
+                return names
             return frozenset(name for name in names if not provider.host.symbols.match(name))
         if not self._versioned:
             return names - elf.visible_exports

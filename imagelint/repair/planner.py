@@ -16,7 +16,7 @@ from imagelint.findings import FixSummary, Severity
 from imagelint.inspection import Inspection
 from imagelint.repair.diff import edit_lines
 from imagelint.repair.draft import Draft, ImpossibleError
-from imagelint.repair.edits import Change, Remove
+from imagelint.repair.edits import Change, Patch, Remove
 from imagelint.repair.impact import Impact, estimate, load_key, measure, replay, scenario_for
 from imagelint.repair.proposals import propose
 from imagelint.repair.takeover import own_tools
@@ -83,6 +83,7 @@ class Step:
             self.still_failing,
             bindings,
             self.change.reach,
+            sum(isinstance(edit, Patch) for edit in self.change.files.values()),
             len(self.impact.changed),
         )
 
@@ -177,8 +178,8 @@ class _Search:
         candidates = sorted(self._candidates(draft, solution), key=lambda step: step.rank)
         proofs = 0
         for step in candidates:
-            # A proof can show a fix to be unsafe after all, and then a safe one further down is still wanted.
-            is_settled = solution.steps and (not solution.unsafe_because or step.unsafe_because)
+            # A proof can show a fix to be unsafe, or to need others after it. Then a later one may be better.
+            is_settled = solution.steps and _cost(solution.steps) <= _cost([step], step.still_failing > 0)
             if is_settled and step.still_failing > solution.steps[0].still_failing:
                 solution.rejected.append(Verdict(step.change.summary, "it repairs only a part"))
                 continue
@@ -192,7 +193,7 @@ class _Search:
             steps = self._prove(step, depth)
             if isinstance(steps, str):
                 solution.rejected.append(Verdict(step.change.summary, steps))
-            elif not solution.steps or not any(item.unsafe_because for item in steps):
+            elif not solution.steps or _cost(steps) < _cost(solution.steps):
                 solution.steps = steps
         return solution
 
@@ -259,6 +260,10 @@ class _Search:
                 return f"it leads to the next fault: {blocker.message}"
             steps += solution.steps
         return steps
+
+
+def _cost(steps: list[Step], more_to_come: bool = False) -> tuple[bool, bool]:
+    return any(step.unsafe_because for step in steps), more_to_come or len(steps) > 1
 
 
 def _replayed(case: Diagnosis, draft: Draft) -> str | None:

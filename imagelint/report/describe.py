@@ -123,7 +123,7 @@ def _links(load: Load, last: Loaded | None, remark: str) -> list[Link]:
     links = (
         [Link(load.state.program, Via.PROGRAM.value)] if not chain or chain[0].via is not Via.PROGRAM else []
     )
-    links += [Link(caller, Via.LOADED.value)] if caller else []
+    links += [Link(caller, "opener")] if caller else []
     for loaded in chain:
         is_opened = loaded.parent is None and loaded.via is not Via.PROGRAM
         via = "preload" if loaded.preloaded else "dlopen" if is_opened else loaded.via.value

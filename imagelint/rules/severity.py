@@ -149,6 +149,8 @@ def _start_up_may_help(case: Diagnosis) -> str:
         replayed = case.run.possible.start(state.program).replay(state.opens)
         if replayed is not None and not replayed.failure and not case.deferred:
             return "it loads if a condition in the start-up scripts holds"
-    if "LD_LIBRARY_PATH" in startup.unknown and (case.rivals or case.copies(case.failure.name)):
+    launch = case.analysis.launch
+    unknown = startup.unknown | (launch.doubtful - launch.overrides.keys())
+    if "LD_LIBRARY_PATH" in unknown and (case.rivals or case.copies(case.failure.name)):
         return "a start-up script sets LD_LIBRARY_PATH in a way that could not be followed"
     return ""

@@ -69,6 +69,7 @@ def with_stored_settings(
         image,
         config={"config": settings},
         assumptions=(*image.assumptions, *environment.assumptions),
+        doubtful_env=frozenset(environment.doubtful),
         unchecked=(*image.unchecked, *environment.unchecked),
     )
 

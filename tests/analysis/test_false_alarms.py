@@ -20,6 +20,12 @@ def test_the_drivers_libraries_come_from_the_host(scene):
     assert scene.findings() == [("missing-symbol", "error")]
 
 
+def test_a_driver_library_does_not_excuse_another_librarys_symbol(scene):
+    new_x(scene)
+    scene.module("gpu", needed=["libnvidia-ngx.so.1", "libx.so.1"], calls=["libx.so.1:gone@X_1"])
+    assert scene.findings() == [("missing-symbol", "error")]
+
+
 def test_absent_path_and_cache_entries_may_be_mount_points(scene):
     scene.library("/usr/local/cuda/compat/lib/libcuda.so.1")
     scene.list_directory("00-compat", "/usr/local/cuda/compat/lib")

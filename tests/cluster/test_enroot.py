@@ -110,6 +110,13 @@ def test_a_value_from_the_host_is_not_overwritten(scene, tmp_path):
     assert not (tmp_path / "the context").exists()
 
 
+def test_a_failure_that_the_hosts_value_may_cure_is_a_warning(scene):
+    scene.program("/usr/bin/app", needed=["libx.so.1"])
+    scene.library("/opt/x/libx.so.1")
+    scene.write("/etc/environment", "LD_LIBRARY_PATH=${SITE_LIBRARIES}\n")
+    assert [item.severity for item in imagelint.scan(sqsh(scene)).findings] == ["warning"]
+
+
 def listing(root):
     return {
         str(path.relative_to(root)): (path.lstat().st_mode, path.is_file() and path.read_bytes())
