@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import pickle
 import queue
@@ -40,6 +41,10 @@ def connect(address: str, progress: Progress) -> Iterator[ClusterExecutor]:
         from distributed import Client
     except ImportError:
         raise ConfigError("--scheduler needs Dask: pip install 'imagelint[cluster]'") from None
+    if not os.environ.get("IMAGELINT_DEBUG"):
+        # Dask logs tracebacks of failures that reach the user as messages anyway.
+        for logger in ("distributed", "distributed.client"):
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
     name = f"the Dask scheduler at {without_login(address)}"
     progress.begin("Connecting to the scheduler")
     try:
