@@ -10,17 +10,15 @@ _UNITS = ("", "K", "M", "G", "T")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18}) ?(?:([KMGT])I?)?B?", re.ASCII)
 
 
-class _Size(click.ParamType):
-    name = "size"
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        match = _SIZE.fullmatch(str(value).strip().upper())
-        if match is None:
-            self.fail(f"expected a size such as 500M or 2.5G, not {value!r}", param, ctx)
-        return int(float(match[1]) * (1 << 10 * _UNITS.index(match[2] or "")))
+def _parse(value: object) -> int:
+    match = _SIZE.fullmatch(str(value).strip().upper())
+    if match is None:
+        raise click.BadParameter(f"expected a size such as 500M or 2.5G, not {value!r}")
+    return int(float(match[1]) * (1 << 10 * _UNITS.index(match[2] or "")))
 
 
-SIZE = _Size()
+SIZE = click.types.FuncParamType(_parse)
+SIZE.name = "size"
 
 
 def size_text(size: int) -> str:
