@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from imagelint.elf.layout import MAGIC
 from imagelint.elf.reader import CUT_SHORT, read_elf
@@ -26,7 +26,8 @@ class Capture:
 
     def __init__(self, rules: CaptureRules) -> None:
         self.select = Selector(rules).select
-        self._probes = [CompiledProbe(probe) for probe in rules.probes]
+        compiled = cache(lambda position: CompiledProbe(rules.probes[position]))
+        self._probes = cache(lambda positions: [compiled(position) for position in sorted(positions)])
 
     def glance(self, entry: Entry, directory: str, first: bytes, selection: Selection) -> Selection | None:
         """Note what a file's first bytes tell. Return what to do with the rest, or None to skip it."""
@@ -40,7 +41,7 @@ class Capture:
         return None if selection == NOTHING else selection
 
     def search(self, selection: Selection) -> Search:
-        return Search([self._probes[position] for position in sorted(selection.probes)])
+        return Search(self._probes(selection.probes))
 
     def read_small(self, entry: Entry, data: bytes, selection: Selection) -> None:
         if selection.whole:

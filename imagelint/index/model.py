@@ -35,6 +35,7 @@ class Probe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     files: tuple[str, ...]  # globs, as in CaptureRules
     pattern: str  # a regular expression, multi-line; its first group, or else the whole match, is kept
     contains: tuple[str, ...] = ()  # a quick test: one of these is in, or within 256 bytes of, every match
+    one_line: bool = False  # every match lies within a line that has one of `contains`
 
 
 class CaptureRules(msgspec.Struct, frozen=True):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from imagelint.errors import ConfigError
 from imagelint.index.model import Probe
@@ -17,11 +19,32 @@ _NEAR = 256  # see Probe.contains
 class CompiledProbe:
     def __init__(self, probe: Probe) -> None:
         self.name = probe.name
-        self.needles = [needle.encode() for needle in probe.contains]
+        self._one_line = probe.one_line
+        # It passes over text several times faster than `in`, and far faster than the pattern.
+        needles = [needle.encode() for needle in probe.contains]
+        self._needles = None
+        if needles and all(needles):
+            self._needles = BytesAhoCorasick(needles, MatchKind.LeftmostFirst, Implementation.DFA)
         try:
             self.pattern = re.compile(probe.pattern.encode(), re.MULTILINE)
         except re.error as error:
             raise ConfigError(f"the pattern of probe {probe.name} is wrong: {error}") from None
+
+    def matches(self, data: bytes, start: int) -> Iterable[re.Match[bytes]]:
+        if self._needles:
+            hits = self._needles.find_matches_as_indexes(data)
+            if not hits:
+                return ()
+            if self._one_line:
+                return self._in_lines(data, start, hits)
+        return self.pattern.finditer(data, start)
+
+    def _in_lines(self, data: bytes, end: int, hits: list[tuple[int, int, int]]) -> Iterator[re.Match[bytes]]:
+        for _, hit, _ in hits:
+            if hit >= end:
+                start = max(data.rfind(b"\n", end, hit) + 1, end)
+                end = data.find(b"\n", hit) % (len(data) + 1)
+                yield from self.pattern.finditer(data, start, end)
 
 
 class Search:
@@ -48,11 +71,10 @@ class Search:
     def _search(self, data: bytes, settled: int, dropped: int) -> None:
         for probe, start in self._resume.items():
             resume = max(settled, start)
-            if not probe.needles or any(map(data.__contains__, probe.needles)):
-                for match in probe.pattern.finditer(data, start):
-                    if match.start() >= settled or len(self._found.get(probe.name, ())) >= MAX_MATCHES:
-                        break
-                    text = match[1] if probe.pattern.groups and match[1] is not None else match[0]
-                    self._found.setdefault(probe.name, {})[decode(text[:REACH])] = None
-                    resume = max(resume, match.end())
+            for match in probe.matches(data, start):
+                if match.start() >= settled or len(self._found.get(probe.name, ())) >= MAX_MATCHES:
+                    break
+                text = match[1] if probe.pattern.groups and match[1] is not None else match[0]
+                self._found.setdefault(probe.name, {})[decode(text[:REACH])] = None
+                resume = max(resume, match.end())
             self._resume[probe] = resume - dropped

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import lru_cache
 from zlib import adler32
+
+import msgspec
 
 from imagelint.image.layer_stream import BOMB_SIZE, CHUNK, MalformedLayer
 from imagelint.text import decode
@@ -72,7 +74,7 @@ class Cursor:
         return self._chunk[self._at : self._at + length]
 
 
-class Member(NamedTuple):
+class Member(msgspec.Struct, gc=False):
     name: str
     type: int
     mode: int
@@ -87,6 +89,7 @@ class Member(NamedTuple):
     zero_device: bool  # character device 0:0, which overlayfs takes for a whiteout
 
 
+@lru_cache(maxsize=4096)  # modes, owners, dates and checksums repeat
 def _number(field: bytes) -> int:
     if field[0] & 0x80:  # base 256
         return int.from_bytes(field, signed=True) if field[0] & 0x40 else int.from_bytes(field[1:])

@@ -9,6 +9,7 @@ REQUIRES = Probe(
     ("*.dist-info/METADATA", "*.egg-info/PKG-INFO"),
     r"^Requires-Dist: *([\w.-]+)(?![^\n]*\bextra *==)(?![\w.-])",
     ("Requires-Dist:",),
+    one_line=True,
 )
 # Kept with their indentation: one at the margin always runs.
 IMPORTS = Probe(
@@ -29,6 +30,7 @@ LIBRARY_NAMES = Probe(
     ("*.py",),
     r"""["']([\w./+-]{0,200}\.so[.\d]*)""",
     (".so",),
+    one_line=True,
 )
 EDITABLE_PATHS = Probe(
     "python-editable-paths",
