@@ -6,11 +6,16 @@ that take the same names are alike, so one of each kind goes first, then each lo
 
 from __future__ import annotations
 
+from functools import cache
+
+from msgspec.structs import astuple, replace
+
 from imagelint.analysis.loads import Host, Load
 from imagelint.analysis.state import State
+from imagelint.elf.facts import Elf
 from imagelint.loader.model import Loaded
 
-Claims = frozenset[tuple[str, str]]  # names, each with the build that it stands for
+Claims = frozenset[tuple[str, object]]  # names, each with the kind of build that it stands for
 
 
 def _build(loaded: Loaded) -> str:
@@ -56,9 +61,16 @@ def _contested_claims(loads: list[Load]) -> dict[Load, Claims]:
             for name in _names(loaded):
                 builds.setdefault(name, set()).add(_build(loaded))
     contested = {name for name in asked if len(builds.get(name, ())) > 1}
+    kinds: dict[object, int] = {}
+
+    @cache
+    def kind(elf: Elf) -> int:
+        """Builds that differ in nothing that a loader sees can stand in for each other."""
+        return kinds.setdefault(astuple(replace(elf, identity="")), len(kinds))
+
     made = {
         state: [
-            (name, _build(loaded))
+            (name, kind(loaded.elf) if loaded.elf else loaded.path)
             for loaded in state.step.mapped
             for name in _names(loaded)
             if name in contested
