@@ -1,6 +1,7 @@
 """Build real images from real packages: python -m sample_images.build NAME... [--dir DIR]"""
 
 import argparse
+import errno
 import fcntl
 import os
 import shutil
@@ -24,6 +25,8 @@ def ensure(name: str, directory: Path | None = None) -> Path:
     if image.exists():
         return image
 
+    if os.geteuid() != 0:
+        raise PermissionError(errno.EPERM, "building an image needs another user", "root")
     base = ensure(recipe.base, directory) if recipe.base else None
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / f".{name}.lock").open("w") as lock:

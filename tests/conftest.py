@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support import servers
+from tests.support.missing_tools import pytest_runtest_makereport  # noqa: F401 (a hook)
 
 
 def _isolate(patch, home):

@@ -12,6 +12,7 @@ import pytest
 from sample_images import build, miniature
 from sample_images.recipes import RECIPES, Recipe
 from sample_images.recipes.nemo import HPCX_PLUGIN, OFI_PLUGIN
+from tests.support.missing_tools import require
 
 SYSTEM = "/usr/lib/x86_64-linux-gnu"
 MINI_MODULE = "/usr/local/lib/python3.12/dist-packages/hybrid_ep_cpp.cpython-312-x86_64-linux-gnu.so"
@@ -69,6 +70,8 @@ def test_the_miniature_is_small_and_both_kinds_of_archive(transport, tmp_path):
 
 
 def test_the_miniature_is_reproducible(tmp_path):
+    for tool in ("gcc", "pigz"):
+        require(tool)
     for name in "ab":
         subprocess.run([sys.executable, "-m", "sample_images.miniature", tmp_path / name], check=True)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()

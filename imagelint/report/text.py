@@ -24,6 +24,7 @@ from imagelint.rules.problem import listing
 
 COLORS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "blue"}
 _MOST_LISTED = 5
+_LONGEST_HEADLINE = 160
 
 
 def render_text(report: Report, *, color: bool = False) -> str:
@@ -128,7 +129,13 @@ def add_fabric(page: Page, fabric: FabricReport, label: str = "") -> None:
 
 
 def add_finding(page: Page, finding: Finding) -> None:
-    page.add(finding.message, label=f"{finding.severity}[{finding.rule}]:", color=COLORS[finding.severity])
+    # A long message reads better as what fails, and then why.
+    headline, _, cause = finding.message.partition(": ")
+    if len(finding.message) <= _LONGEST_HEADLINE:
+        headline, cause = finding.message, ""
+    page.add(headline, label=f"{finding.severity}[{finding.rule}]:", color=COLORS[finding.severity])
+    if cause:
+        page.add(cause, label="cause:", indent=2)
     if place := finding.location:
         page.add(_shortened(place.instruction), label=f"--> {place.file}:{place.line}:", indent=2)
     if finding.counts_because:

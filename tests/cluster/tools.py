@@ -66,7 +66,7 @@ def as_sqsh(layout, root, output):
 
 def apptainer(home, *arguments):
     env = {"APPTAINER_CONFIGDIR": f"{home}/config", "APPTAINER_CACHEDIR": f"{home}/cache"}
-    return run("apptainer", *arguments, env=env | {"APPTAINER_TMPDIR": str(home)}, cwd=home)
+    return run(require("apptainer"), *arguments, env=env | {"APPTAINER_TMPDIR": str(home)}, cwd=home)
 
 
 def as_sif(source, output, *options):

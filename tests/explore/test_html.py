@@ -1,7 +1,6 @@
 """The HTML report, in a real browser."""
 
 import os
-import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +11,7 @@ from selenium.webdriver.support.select import Select
 
 from imagelint.cli.main import cli
 from sample_images.miniature import ARCHIVE
+from tests.support.missing_tools import require
 from tests.support.scene import SYSTEM, Scene
 
 MARKUP = "\"'><img src=x onerror=document.title=1><script>&amp;<!--"
@@ -19,8 +19,7 @@ MARKUP = "\"'><img src=x onerror=document.title=1><script>&amp;<!--"
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert chromium and driver, "chromium and chromium-driver are not installed"
+    chromium, driver = require("chromium"), require("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from tests.support.compile import gcc, scratch_file
+from tests.support.missing_tools import require
 
 CRASH = "killed by a memory fault"
 _PROBE = "/dev/probe/probe.so"
@@ -112,9 +113,7 @@ def run(root, command, env=None, cwd="/", *, arm=False, mounts=None):
 
 
 def qemu():
-    path = shutil.which("qemu-aarch64-static")
-    assert path, "qemu-user-static is not installed"
-    return os.path.realpath(path)
+    return os.path.realpath(require("qemu-aarch64-static"))
 
 
 def real_path(root, path):

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.missing_tools import require_root
+
 DOCKER = "/usr/bin/docker"  # the distribution's client, which matches its dockerd and has BuildKit built in
 
 
@@ -127,6 +129,7 @@ class Engine:
 
 @contextmanager
 def run_dockerd():
+    require_root()
     with _short_directory() as home:
         address = str(home / "docker.sock")
         # A containerd namespace and a key of its own keep it apart from any other engine on the machine.
@@ -145,6 +148,7 @@ def run_dockerd():
 
 @contextmanager
 def run_podman():
+    require_root()
     with _short_directory() as home:
         address = str(home / "podman.sock")
         command = [

@@ -1,7 +1,6 @@
 """The ELF files that imagelint writes, under each real loader. arm64 runs in qemu."""
 
 import os
-import shutil
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -13,6 +12,7 @@ from imagelint.verify.probe import Probe
 from imagelint.verify.shared_object import SharedObject
 from sample_images.build import ensure
 from tests.support import compile
+from tests.support.missing_tools import require
 from tests.support.servers import run
 
 LOADERS = {
@@ -44,7 +44,7 @@ class Bench:
         image, libraries, loader, self.compiler, self.target, self.glibc = LOADERS[name]
         self.directory = directory
         system = ensure(image) / "root" / libraries
-        emulator = [shutil.which("qemu-aarch64-static")] * (name == "arm64")
+        emulator = [require("qemu-aarch64-static")] * (name == "arm64")
         self.command = [*emulator, system / loader, "--library-path", f"{system}:{directory}/host"]
         self.app = self.build("app", 'int puts(); int main() { puts("main ran"); }', "-Wl,-rpath,$ORIGIN/own")
         self.machine = machine_of(parse_elf(self.app.read_bytes()))
