@@ -62,9 +62,11 @@ def _is_worth_fixing(problem: Problem) -> bool:
 def _unchecked(analysis: Analysis) -> Iterator[Unchecked]:
     for node in analysis.inventory.unreadable:
         yield Unchecked(node.path, node.entry.unreadable or "")
-    scripts = dict.fromkeys(item for scenario in analysis.scenarios for item in scenario.startup.unfollowed)
-    for path, reason in scripts:
-        yield Unchecked(path, f"start-up script not followed: {reason}")
+    scripts: dict[str, dict[str, None]] = {}
+    for path, reason in (item for scenario in analysis.scenarios for item in scenario.startup.unfollowed):
+        scripts.setdefault(path, {})[reason] = None
+    for path, reasons in scripts.items():
+        yield Unchecked(path, f"start-up script not followed: {'; '.join(reasons)}")
 
 
 def _assumptions(inspection: Inspection) -> Iterator[str]:

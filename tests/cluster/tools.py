@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from imagelint.image.sources import open_image
+from tests.support.missing_tools import require
 
 ENROOT_OPTIONS = ("-comp", "lzo", "-noD")
 QUICK_LZO = (*ENROOT_OPTIONS, "-Xalgorithm", "lzo1x_1")
