@@ -11,7 +11,7 @@ from imagelint.loader.ldcache import CACHE_PATH, LdCache, name_order
 from imagelint.loader.ldconfig import ldconfig
 from imagelint.repair.edits import Change, FileEdit, Link, Patch, Write, entry_after
 from imagelint.rootfs.edit import change_layer, real_place
-from imagelint.rootfs.tree import Tree, is_under
+from imagelint.rootfs.tree import Tree, is_under, split
 from imagelint.rules.engine import find_problems
 from imagelint.rules.problem import Problem
 
@@ -89,9 +89,21 @@ class Draft:
             if self.original.is_driver_library(entry.name) and not self.original.tree.lstat(entry.path)
         ]
         cache = result.cache
-        if awaited:
+        # `ldconfig DIRECTORY` leaves entries that no conf file explains, and code may depend on them.
+        explained = self.original.configured_directories.keys() | self.analysis.configured_directories.keys()
+        unexplained = [
+            entry
+            for entry in shipped.entries
+            if not (entry.hwcaps or entry.hwcap)
+            and tree.directory(split(entry.path)[0]) not in explained
+            and tree.file(entry.path)
+            and not self.original.is_driver_library(entry.name)
+        ]
+        if awaited or unexplained:
             entries = sorted(
-                (*awaited, *cache.entries), key=lambda entry: name_order(entry.name), reverse=True
+                (*awaited, *cache.entries, *unexplained),
+                key=lambda entry: name_order(entry.name),
+                reverse=True,
             )
             cache = LdCache(entries, cache.little_endian)
         edits: dict[str, FileEdit] = {

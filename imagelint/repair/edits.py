@@ -96,6 +96,7 @@ class Change:
     files: dict[str, FileEdit] = field(default_factory=dict)
     env: dict[str, str | None] = field(default_factory=dict)
     rebuilds_cache: bool = False
+    withdraws: bool = False  # its very purpose is that some libraries are no longer found
     unsafe_because: list[str] = field(default_factory=list)
     takeover: Takeover | None = None
     moved_tools: list[str] = field(default_factory=list)  # the losing install's, which work on with the other

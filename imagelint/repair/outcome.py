@@ -13,7 +13,8 @@ from imagelint.inspection import Inspection
 from imagelint.repair.dockerfile import lines_to_paste
 from imagelint.repair.edits import Change
 from imagelint.repair.impact import NOTHING
-from imagelint.repair.planner import Plan, Solution
+from imagelint.repair.planner import Plan
+from imagelint.repair.search import Solution
 from imagelint.report.describe import describe
 from imagelint.report.summarise import fabric_reports
 from imagelint.rules.problem import listing
@@ -51,6 +52,7 @@ class FixReport(msgspec.Struct, kw_only=True):
     fabrics_after: list[FabricReport]
     dockerfile: list[str]  # lines for the end of the image's own Dockerfile
     run_time_env: dict[str, str | None]  # variables that by themselves cure every error
+    run_time_unsafe_because: list[str] = []
     written: list[str] = []
     cluster: str | None = None  # "enroot" or "apptainer", whose files have no Dockerfile
 
@@ -65,7 +67,7 @@ class FixReport(msgspec.Struct, kw_only=True):
         return any(repair.finding.severity is Severity.ERROR for repair in self.remaining)
 
 
-def describe_plan(inspection: Inspection, plan: Plan, run_time_env: dict[str, str | None]) -> FixReport:
+def describe_plan(inspection: Inspection, plan: Plan, run_time: Plan | None) -> FixReport:
     try:
         dockerfile = [] if inspection.image.cluster else lines_to_paste(inspection.image, plan.draft)
     except DestinationError as error:
@@ -77,7 +79,8 @@ def describe_plan(inspection: Inspection, plan: Plan, run_time_env: dict[str, st
         fabrics_before=fabric_reports(inspection.analysis),
         fabrics_after=fabric_reports(plan.draft.analysis),
         dockerfile=dockerfile,
-        run_time_env=run_time_env,
+        run_time_env=run_time.draft.env if run_time else {},
+        run_time_unsafe_because=run_time.unsafe_because if run_time else [],
         cluster=inspection.image.cluster,
     )
 

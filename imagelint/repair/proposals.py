@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -22,7 +23,11 @@ def propose(analysis: Analysis, problem: Problem) -> list[Change]:
     changes: list[Change] = []
     for remedy in problem.remedies:
         for change in filter(None, _Proposer(analysis, problem).changes(remedy)):
-            is_new = not any((change.files, change.env) == (other.files, other.env) for other in changes)
+            is_new = not any(
+                (change.files, change.env, change.rebuilds_cache)
+                == (other.files, other.env, other.rebuilds_cache)
+                for other in changes
+            )
             if is_new and (change.files or change.env or change.rebuilds_cache):
                 changes.append(change)
     return changes
@@ -39,7 +44,11 @@ class _Proposer:
         match remedy:
             case remedies.Prefer(keep, lose):
                 takeover = Takeover(lose, keep, self._analysis.families.members.get(lose))
-                for change in (*self._merge_installs(takeover), *self._reorder(takeover)):
+                for change in (
+                    *self._correct_preload(takeover),
+                    *self._merge_installs(takeover),
+                    *self._reorder(takeover),
+                ):
                     if change:
                         change.takeover = takeover
                         yield change
@@ -48,11 +57,13 @@ class _Proposer:
             case remedies.Relink(path, target):
                 yield Change(f"link {path} to {target}", Reach.LOCAL, {path: Link(target)})
             case remedies.Discard(doomed):
-                yield self._in_place(f"remove {listing(list(doomed))}", dict.fromkeys(doomed, Remove()))
+                change = self._in_place(f"remove {listing(list(doomed))}", dict.fromkeys(doomed, Remove()))
+                yield replace(change, withdraws=True)
             case remedies.Unlist(directory):
                 files = paths.conf_without(self._analysis, directory)
                 env = self._library_path.dropped(directory) if self._library_path.has(directory) else {}
-                yield Change(f"take {directory} off the search path", Reach.LOCAL, files, env, bool(files))
+                summary = f"take {directory} off the search path"
+                yield Change(summary, Reach.LOCAL, files, env, bool(files), withdraws=True)
             case remedies.SetVariable(name, value, unsafe):
                 summary = f"unset {name}" if value is None else f"set {name} to {value}"
                 yield Change(
@@ -83,11 +94,24 @@ class _Proposer:
             summary, Reach.SHARED_FILES if is_shared else Reach.LOCAL, files, rebuilds_cache=is_cached
         )
 
+    def _correct_preload(self, takeover: Takeover) -> Iterator[Change]:
+        preloaded = re.split("[: ]", self._analysis.launch.env.get("LD_PRELOAD", ""))
+        corrected = [
+            takeover.surviving if (node := self._tree.file(item)) and node.path == takeover.losing else item
+            for item in preloaded
+        ]
+        if corrected != preloaded:
+            summary = f"preload {takeover.surviving} in place of {takeover.losing}"
+            yield Change(summary, Reach.LOCAL, env={"LD_PRELOAD": ":".join(filter(None, corrected))})
+
     def _merge_installs(self, takeover: Takeover) -> Iterator[Change]:
         analysis = self._analysis
         losing, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
         headers, remarks = header_edits(analysis, takeover)
-        for connected in (False, True) if losing != surviving else ():
+        if losing == surviving:
+            yield from self._relink(takeover)
+            return
+        for connected in (False, True):
             names = family_names(analysis, takeover, connected=connected)
             what = takeover.family.name if takeover.family else listing(sorted(names))
             for link in (True, False):
@@ -102,13 +126,30 @@ class _Proposer:
                 change.remarks = list(remarks)
                 yield change
 
+    def _relink(self, takeover: Takeover) -> Iterator[Change]:
+        """Choose between two copies in one directory. ldconfig may undo a mere change of the soname link."""
+        one, two = (
+            node and node.entry.elf for node in map(self._tree.file, (takeover.losing, takeover.surviving))
+        )
+        if one and two and one.soname and one.soname == two.soname:
+            link, target = join(split(takeover.losing)[0], one.soname), name_of(takeover.surviving)
+            for names in ([link], sorted({link, takeover.losing})) if link != takeover.surviving else ():
+                yield self._in_place(f"link {listing(names)} to {target}", dict.fromkeys(names, Link(target)))
+
     def _reorder(self, takeover: Takeover) -> Iterator[Change | None]:
         analysis, library_path = self._analysis, self._library_path
         losing, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
-        if not paths.can_be_listed(surviving):
+        if losing == surviving or not paths.can_be_listed(surviving):
             return
-        if library_path.has(losing):
-            yield Change(f"drop {losing} from LD_LIBRARY_PATH", Reach.LOCAL, env=library_path.dropped(losing))
+        if library_path.has(losing) and not paths.awaits_driver(analysis, losing):
+            env = library_path.dropped(losing)
+            yield Change(f"drop {losing} from LD_LIBRARY_PATH", Reach.LOCAL, env=env)
+            if paths.has_ldconfig(analysis) and paths.can_be_listed(losing):
+                # There its libraries are still found, but only after every RUNPATH.
+                is_listed = losing in analysis.configured_directories
+                files = {} if is_listed else paths.conf_listing(analysis, losing)
+                summary = f"move {losing} from LD_LIBRARY_PATH to ld.so.conf"
+                yield Change(summary, Reach.LOCAL, files, env, rebuilds_cache=True)
         if losing in analysis.configured_directories:
             files = paths.conf_listing(analysis, surviving, before=losing)
             yield Change(

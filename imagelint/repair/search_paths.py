@@ -49,6 +49,12 @@ class LibraryPath:
         return {LIBRARY_PATH: ":".join((*entries[:place], directory, *entries[place:]))}
 
 
+def awaits_driver(analysis: Analysis, directory: str) -> bool:
+    """Tell whether some runtime mounts the driver there, and relies on the image's path to reach it."""
+    mounts = filter(None, (runtime.driver_directory for runtime in analysis.policy.runtimes))
+    return directory in map(analysis.tree.directory, mounts)
+
+
 def has_ldconfig(analysis: Analysis) -> bool:
     return bool(analysis.ldconfig.cache.entries)
 

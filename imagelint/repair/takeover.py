@@ -8,9 +8,10 @@ from imagelint.analysis.analyze import Analysis
 from imagelint.analysis.inventory import install_prefix, is_library, is_program
 from imagelint.analysis.loads import Load, Role
 from imagelint.globs import globs
-from imagelint.index.model import SYMLINK
 from imagelint.repair.edits import FileEdit, Link, Remove, Takeover
 from imagelint.rootfs.tree import Node, is_under, join, split
+
+_SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt")
 
 
 def _soname(node: Node | None) -> str | None:
@@ -53,44 +54,80 @@ def family_names(analysis: Analysis, takeover: Takeover, *, connected: bool) -> 
 def library_edits(
     analysis: Analysis, takeover: Takeover, names: set[str], *, link: bool
 ) -> dict[str, FileEdit]:
-    """Remove the losing libraries. With `link`, the names that get asked for lead to their twins."""
-    directory, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
-    edits: dict[str, FileEdit] = {}
-    for name, node in _libraries_beside(analysis, takeover.losing).items():
-        soname = _soname(node) or name
+    """Remove the losing libraries. With `link`, each of their names leads to a twin.
+
+    That includes the fully versioned name, which other links lead to and code may open. A library without
+    a twin stays, unless it cannot load beside the surviving ones.
+    """
+    directory = split(takeover.losing)[0]
+    members = {
+        name: node
+        for name, node in _libraries_beside(analysis, takeover.losing).items()
         # A link to another directory is not this install's to change.
-        if soname not in names or split(node.path)[0] != directory:
-            continue
-        twin = join(surviving, soname) if analysis.tree.file(join(surviving, soname)) else None
-        twin = twin or (takeover.surviving if node.path == takeover.losing else None)
-        if twin is None:
-            edits[join(directory, name)] = Remove("the surviving install has no such library")
-        elif link and (name == soname or name.endswith(".so")):
-            edits[join(directory, name)] = Link(twin)
-        else:
-            edits[join(directory, name)] = Remove()
-    return edits | dict(_plugin_edits(analysis, takeover, edits))
+        if (_soname(node) or name) in names and split(node.path)[0] == directory
+    }
+    twins = {name: twin for name, node in members.items() if (twin := _twin(analysis, takeover, node))}
+    edits: dict[str, FileEdit] = {
+        join(directory, name): Link(twin) if link else Remove() for name, twin in twins.items()
+    }
+    for name in _stranded(analysis, members, twins):
+        edits[join(directory, name)] = Remove("it needs the losing install, and has no twin")
+    return edits | dict(_plugin_edits(analysis, takeover))
 
 
-def _plugin_edits(
-    analysis: Analysis, takeover: Takeover, edits: dict[str, FileEdit]
-) -> Iterator[tuple[str, FileEdit]]:
-    """Remove the losing install's providers and modules, which only its own libraries can load."""
-    directory, family = split(takeover.losing)[0], takeover.family
+def _twin(analysis: Analysis, takeover: Takeover, node: Node) -> str | None:
+    soname = _soname(node) or split(node.path)[1]
+    path = join(split(takeover.surviving)[0], soname)
+    twin = analysis.tree.file(path)
+    if twin and split(twin.path)[0] != split(node.path)[0]:  # not merely a link back
+        return path
+    # A vendored copy has another soname. One that differs only in its number is another major version.
+    other = _soname(analysis.tree.file(takeover.surviving)) or soname
+    is_other_major = other != soname and other.partition(".so.")[0] == soname.partition(".so.")[0]
+    return takeover.surviving if node.path == takeover.losing and not is_other_major else None
+
+
+def _stranded(analysis: Analysis, members: dict[str, Node], twins: dict[str, str]) -> set[str]:
+    """Return the members without a twin that need a version which the twins lack, or need such a member."""
+    offered = {
+        name: node.entry.elf.defined_versions
+        for name, twin in twins.items()
+        if (node := analysis.tree.file(twin)) and node.entry.elf
+    }
+    rest = {name: elf for name, node in members.items() if name not in twins and (elf := node.entry.elf)}
+    stranded: set[str] = set()
+    while more := {
+        name
+        for name, elf in rest.items()
+        if name not in stranded
+        if stranded.intersection(elf.needed)
+        or any(need.file in offered and need.name not in offered[need.file] for need in elf.needed_versions)
+    }:
+        stranded |= more
+    return stranded
+
+
+def _plugin_edits(analysis: Analysis, takeover: Takeover) -> Iterator[tuple[str, FileEdit]]:
+    """Remove the losing install's providers, and lead its directories of modules to the surviving ones."""
+    directory, surviving, family = split(takeover.losing)[0], split(takeover.surviving)[0], takeover.family
     if family is None:
         return
-    twins = {
-        family.provider_of(split(path)[1]) for path in analysis.inventory.below(split(takeover.surviving)[0])
-    }
-    for path in analysis.inventory.below(directory):
-        node = analysis.tree.lstat(path)
-        if is_under(path, split(takeover.surviving)[0]) and is_under(takeover.surviving, directory):
+    twins = {family.provider_of(split(path)[1]) for path in analysis.inventory.below(surviving)}
+    is_member = globs(family.members).matches
+    modules = set()
+    for path in filter(is_member, analysis.inventory.below(directory)):
+        if is_under(path, surviving) and is_under(surviving, directory):
             continue
-        if node and globs(family.members).matches(path) and (split(path)[0] != directory or path in edits):
-            if provider := family.provider_of(split(path)[1]):
-                yield path, Remove("its twin takes over" if provider in twins else "it has no twin")
-            elif path not in edits and (node.entry.kind == SYMLINK or node.entry.elf):
-                yield path, Remove("only the losing install loads it")
+        if provider := family.provider_of(split(path)[1]):
+            yield path, Remove("its twin takes over" if provider in twins else "it has no twin")
+        elif split(split(path)[0])[0] == directory:
+            modules.add(split(path)[0])
+    # UCX looks for its modules beside the name by which it was opened, even if that is a link.
+    for path in sorted(modules):
+        twin = analysis.tree.directory(join(surviving, split(path)[1]))
+        has_modules = twin and any(is_member(join(twin, name)) for name in analysis.tree.children(twin))
+        if twin and has_modules and twin != path and all(map(is_member, analysis.inventory.below(path))):
+            yield path, Link(twin, "modules")
 
 
 def header_edits(analysis: Analysis, takeover: Takeover) -> tuple[dict[str, FileEdit], list[str]]:
@@ -114,16 +151,17 @@ def header_edits(analysis: Analysis, takeover: Takeover) -> tuple[dict[str, File
 def own_tools(analysis: Analysis, takeover: Takeover, loads: Iterable[Load]) -> dict[Load, FileEdit]:
     """Pick the losing install's own tools off PATH, each with the edit that retires it."""
     tools: dict[Load, FileEdit] = {}
-    prefix, surviving = install_prefix(takeover.losing), install_prefix(takeover.surviving)
-    for load in loads:
+    surviving = install_prefix(takeover.surviving)
+    names = family_names(analysis, takeover, connected=True)
+    for load in (load for load in loads if load.subject.role is Role.TOOL):
         path = load.subject.path
-        if load.subject.role is not Role.TOOL or install_prefix(path) != prefix:
-            continue
         places = (join(surviving, f"{directory}/{split(path)[1]}") for directory in ("bin", "sbin"))
         twins = [
             node.path
             for node in map(analysis.tree.file, places)
             if node and is_program(node) and node.path != path
+            # A namesake that has nothing to do with these libraries is another program.
+            if node.entry.elf and names.intersection(node.entry.elf.needed)
         ]
         if _is_own_tool(analysis, takeover, load, has_twin=bool(twins)):
             remark = "tool of the losing install"
@@ -134,13 +172,15 @@ def own_tools(analysis: Analysis, takeover: Takeover, loads: Iterable[Load]) -> 
 def _is_own_tool(analysis: Analysis, takeover: Takeover, load: Load, *, has_twin: bool) -> bool:
     """Lying in the same prefix is not enough: an application may keep its private libraries there."""
     path, elf, family = load.subject.path, load.host.elf, takeover.family
-    owners = analysis.packages.owners
-    private = (need for need in (elf.needed_versions if elf else ()) if "PRIVATE" in need.name)
-    return (
-        (has_twin and family is not None)
-        or bool(family and globs(family.tools).matches(path))
-        or any(
-            load.state.process.objects[0].dependencies[need.file].path == takeover.losing for need in private
-        )
-        or bool(family and set(owners(path)) & set(owners(takeover.losing)))
+    prefix, owners = install_prefix(takeover.losing), analysis.packages.owners
+    bound = load.state.process.objects[0].dependencies
+    is_insider = any(
+        "PRIVATE" in need.name and need.file in bound and bound[need.file].path == takeover.losing
+        for need in (elf.needed_versions if elf else ())
     )
+    if family is None:
+        return is_insider and install_prefix(path) == prefix
+    is_named = has_twin or globs(family.tools).matches(path)
+    if install_prefix(path) == prefix or (prefix not in _SHARED_PREFIXES and is_under(path, prefix)):
+        return is_named or is_insider or bool(set(owners(path)) & set(owners(takeover.losing)))
+    return is_named and is_insider

@@ -108,6 +108,8 @@ def _add_run_time_settings(page: Page, report: FixReport) -> None:
     options = [shlex.quote(f"{name}={value}") for name, value in env.items()]
     assignments = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
     page.add(label="Or, without rebuilding, set at run time:")
+    if report.run_time_unsafe_because:
+        page.add("; ".join(report.run_time_unsafe_because), label="unsafe:", indent=2)
     if report.cluster is None:
         page.add_verbatim(f"docker run -e {' -e '.join(options)} IMAGE")
     elif report.cluster == "enroot":

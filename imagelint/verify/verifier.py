@@ -20,7 +20,8 @@ from imagelint.repair import impact
 from imagelint.repair.archive import edits_tar, repaired_image
 from imagelint.repair.draft import Draft
 from imagelint.repair.outcome import FixReport
-from imagelint.repair.planner import Plan, Solution
+from imagelint.repair.planner import Plan
+from imagelint.repair.search import Solution
 from imagelint.verify import verdict
 from imagelint.verify.images import find_engine, held
 from imagelint.verify.replay import Stage, scenario_of, simulate
