@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -113,37 +114,27 @@ class Elf(msgspec.Struct, array_like=True, eq=False, dict=True):
     import_order: bytes = b""  # each packed name's place in relocation order, as packed decimals
 
     @cached_property
-    def imports(self) -> tuple[ImportGroup, ...]:
-        names = iter(packing.unpack(self.import_names))
-        return tuple(ImportGroup(frozenset(islice(names, run.length)), *run[1:]) for run in self.import_runs)
+    def _symbols(self) -> _Symbols:
+        packed = self.export_names, self.export_runs, self.import_names, self.import_runs
+        return _SHARED.setdefault(packed, _Symbols(*packed))
 
     @cached_property
-    def _definitions(self) -> list[tuple[ExportRun, frozenset[bytes]]]:
-        names = iter(packing.unpack(self.export_names))
-        return [(run, frozenset(islice(names, run.length))) for run in self.export_runs]
+    def imports(self) -> tuple[ImportGroup, ...]:
+        return self._symbols.imports
 
     @cached_property
     def exports(self) -> Exports:
-        runs = self._definitions
-        by_version: dict[str, list[frozenset[bytes]]] = {}
-        for run, names in runs:
-            if run.version is not None:
-                by_version.setdefault(run.version, []).append(names)
-        return Exports(
-            {version: _union(sets) for version, sets in by_version.items()},
-            _union([names for run, names in runs if run.version is None and not run.hidden]),
-            _union([names for run, names in runs if run.oldest or not run.hidden]),
-        )
+        return self._symbols.exports
 
     @cached_property
     def visible_exports(self) -> frozenset[bytes]:
         """Definitions whose version is not hidden: all that musl can find."""
-        return _union([names for run, names in self._definitions if not run.hidden])
+        return _union([names for run, names in self._symbols.definitions if not run.hidden])
 
     def defines(self, symbol: bytes) -> bool:
         """Tell whether a symbol is exported, in any version, without building the sets."""
-        if "_definitions" in self.__dict__:
-            return any(symbol in names for _, names in self._definitions)
+        if "definitions" in self._symbols.__dict__:
+            return any(symbol in names for _, names in self._symbols.definitions)
         return packing.contains(self.export_names, symbol)
 
     @cached_property
@@ -155,6 +146,46 @@ class Elf(msgspec.Struct, array_like=True, eq=False, dict=True):
     def import_rank(self, name: bytes) -> int:
         """Place an imported symbol in relocation order. The loader names the first one that fails."""
         return self._ranks.get(name, 1 << 32)
+
+
+class _Symbols:
+    """Unpacked names. They are most of a scan's memory, so the copies of a library share them."""
+
+    def __init__(
+        self,
+        export_names: bytes,
+        export_runs: tuple[ExportRun, ...],
+        import_names: bytes,
+        import_runs: tuple[ImportRun, ...],
+    ) -> None:
+        self._export_names, self._export_runs = export_names, export_runs
+        self._import_names, self._import_runs = import_names, import_runs
+
+    @cached_property
+    def imports(self) -> tuple[ImportGroup, ...]:
+        names = iter(packing.unpack(self._import_names))
+        return tuple(ImportGroup(frozenset(islice(names, run.length)), *run[1:]) for run in self._import_runs)
+
+    @cached_property
+    def definitions(self) -> list[tuple[ExportRun, frozenset[bytes]]]:
+        names = iter(packing.unpack(self._export_names))
+        return [(run, frozenset(islice(names, run.length))) for run in self._export_runs]
+
+    @cached_property
+    def exports(self) -> Exports:
+        runs = self.definitions
+        by_version: dict[str, list[frozenset[bytes]]] = {}
+        for run, names in runs:
+            if run.version is not None:
+                by_version.setdefault(run.version, []).append(names)
+        return Exports(
+            {version: _union(sets) for version, sets in by_version.items()},
+            _union([names for run, names in runs if run.version is None and not run.hidden]),
+            _union([names for run, names in runs if run.oldest or not run.hidden]),
+        )
+
+
+_SHARED: WeakValueDictionary[object, _Symbols] = WeakValueDictionary()
 
 
 def _union(sets: list[frozenset[bytes]]) -> frozenset[bytes]:

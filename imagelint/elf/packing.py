@@ -12,10 +12,12 @@ else:
 
 __all__ = ["contains", "pack", "unpack", "zstd"]
 
+_compressor = zstd.ZstdCompressor(1)  # setting one up costs more than packing a typical table
+
 
 def pack(names: Iterable[bytes]) -> bytes:
     joined = b"\0".join((b"", *names, b""))
-    return zstd.compress(joined, 1) if len(joined) > 1 else b""
+    return _compressor.compress(joined, _compressor.FLUSH_FRAME) if len(joined) > 1 else b""
 
 
 def unpack(packed: bytes) -> list[bytes]:
