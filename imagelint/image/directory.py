@@ -8,7 +8,7 @@ import posixpath
 import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from imagelint.errors import SourceError
@@ -30,6 +30,7 @@ class DirectoryFiles(Filesystem):
 
     root: str | os.PathLike[str]
     mount_at: str = "/"
+    _last_real: list[object] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "root", os.path.realpath(self.root))
@@ -79,11 +80,22 @@ class DirectoryFiles(Filesystem):
             host = os.path.join(root, relative)
             if b"\\x" in relative and not os.path.lexists(host):  # undo `decode`
                 host = os.path.join(root, _ESCAPED_BYTE.sub(lambda m: bytes([int(m[1], 16)]), relative))
-        if os.path.realpath(host) != os.path.normpath(host) or b".." in relative.split(b"/"):
+        mode = os.lstat(host).st_mode
+        if b".." in relative.split(b"/") or stat.S_ISLNK(mode) or not self._is_real(os.path.dirname(host)):
             raise OSError(errno.ELOOP, "the path leads through a link or out of the root", path)
-        if not stat.S_ISREG(os.lstat(host).st_mode):
+        if not stat.S_ISREG(mode):
             raise OSError(errno.EINVAL, "not a regular file", path)
         return open(host, "rb")
+
+    def _is_real(self, directory: bytes) -> bool:
+        """Files come by directory. The last answer holds while its path leads to the same inode."""
+        status = os.stat(directory)
+        state = directory, status.st_dev, status.st_ino
+        if state not in self._last_real:
+            if os.path.realpath(directory) != os.path.normpath(directory):
+                return False
+            self._last_real[:] = [state]
+        return True
 
 
 def _children(host: bytes, path: str) -> list[tuple[bytes, str, os.stat_result]]:

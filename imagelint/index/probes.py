@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+from ahocorasick_rs import BytesAhoCorasick
 
 from imagelint.errors import ConfigError
 from imagelint.index.model import Probe
@@ -20,23 +20,23 @@ class CompiledProbe:
     def __init__(self, probe: Probe) -> None:
         self.name = probe.name
         self._one_line = probe.one_line
-        # It passes over text several times faster than `in`, and far faster than the pattern.
-        needles = [needle.encode() for needle in probe.contains]
-        self._needles = None
-        if needles and all(needles):
-            self._needles = BytesAhoCorasick(needles, MatchKind.LeftmostFirst, Implementation.DFA)
+        # With one needle each, these pass over text ten times faster than `in` does.
+        needles = probe.contains if all(probe.contains) else ()
+        self._finders = [BytesAhoCorasick([needle.encode()]).find_matches_as_indexes for needle in needles]
         try:
             self.pattern = re.compile(probe.pattern.encode(), re.MULTILINE)
         except re.error as error:
             raise ConfigError(f"the pattern of probe {probe.name} is wrong: {error}") from None
 
     def matches(self, data: bytes, start: int) -> Iterable[re.Match[bytes]]:
-        if self._needles:
-            hits = self._needles.find_matches_as_indexes(data)
+        if self._finders:
+            hits = []
+            for find in self._finders:
+                hits += find(data)
             if not hits:
                 return ()
             if self._one_line:
-                return self._in_lines(data, start, hits)
+                return self._in_lines(data, start, sorted(hits))
         return self.pattern.finditer(data, start)
 
     def _in_lines(self, data: bytes, end: int, hits: list[tuple[int, int, int]]) -> Iterator[re.Match[bytes]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import sys
@@ -20,6 +21,7 @@ def _follow_parent(parent: int) -> None:
 
 def serve() -> None:
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
+    gc.set_threshold(100_000)  # an index is many objects and no garbage
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # stray output must not reach the parent's pipe
 

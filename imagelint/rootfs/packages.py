@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from imagelint.index.model import DIRECTORY
@@ -13,6 +14,16 @@ __all__ = ["PACKAGE_FILES", "Package", "Packages"]
 
 PACKAGE_FILES = (*dpkg.FILES, *rpm.FILES, *apk.FILES, *conda.FILES, *pip.FILES)
 _MAX_DATABASE = 1 << 30
+
+_ByFileName = dict[str, list[tuple[str, Package]]]
+
+
+def _by_file_name(installed: Iterable[Installed]) -> _ByFileName:
+    by_name: _ByFileName = {}
+    for item in installed:
+        for path in item.paths:
+            by_name.setdefault(path.rpartition("/")[2], []).append((path, item.package))
+    return by_name
 
 
 class _Catalogue:
@@ -28,29 +39,42 @@ class _Catalogue:
         nodes = filter(None, map(self._tree.file, self.database.files))
         return all(node.entry.text is not None or not node.entry.size for node in nodes)
 
-    @cached_property
-    def installed(self) -> dict[Package, Installed]:
+    def _contents(self) -> Mapping[str, bytes]:
         tree = self._tree
         files = [
             path for path in self.database.files if (n := tree.file(path)) and n.entry.size <= _MAX_DATABASE
         ]
-        return {item.package: item for item in self.database.parse(tree.read(files, large=True))}
+        return tree.read(files, large=True)
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[tuple[str, Package]]]:
-        by_name: dict[str, list[tuple[str, Package]]] = {}
-        for package, item in self.installed.items():
-            for path in item.paths:
-                by_name.setdefault(path.rpartition("/")[2], []).append((path, package))
-        return by_name
+    def installed(self) -> dict[Package, Installed]:
+        return {item.package: item for item in self.database.parse(self._contents())}
+
+    @cached_property
+    def _all_files(self) -> _ByFileName:
+        return _by_file_name(self.installed.values())
+
+    @cached_property
+    def _libraries(self) -> _ByFileName:
+        """pip lists a file on a line, and few of its many files are libraries."""
+        if self.database.manager != "pip":
+            return self._all_files
+        short = {
+            path: b"\n".join([line for line in data.splitlines() if line.find(b".so") >= 0])
+            for path, data in self._contents().items()
+        }
+        return _by_file_name(self.database.parse(short))
+
+    def _named(self, file_name: str) -> list[tuple[str, Package]]:
+        return (self._libraries if ".so" in file_name else self._all_files).get(file_name, [])
 
     def listing(self, file_name: str) -> list[Package]:
-        return [package for _, package in self._by_file_name.get(file_name, ())]
+        return [package for _, package in self._named(file_name)]
 
     def owners(self, real_path: str) -> list[Package]:
         # A database may reach the file through a link, such as /lib where it leads to /usr/lib.
         directory, name = split(real_path)
-        listed = self._by_file_name.get(name, ())
+        listed = self._named(name)
         return [package for path, package in listed if self._tree.directory(split(path)[0]) == directory]
 
     @cached_property
