@@ -50,9 +50,6 @@ class Bench:
     def _environment(self) -> dict[str, str]:
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("IMAGELINT_")}
         return inherited | {
-            # Installing compiles a package's modules. A checkout may never have been compiled.
-            "PYTHONDONTWRITEBYTECODE": "",
-            "PYTHONPYCACHEPREFIX": str(self.directory / "bytecode"),
             "TMPDIR": str(self.scratch),
             "DOCKER_HOST": f"unix://{self.directory}/no-engine",
             "IMAGELINT_NO_CONFIG": "1",

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from benchmarks.bench import IMAGELINT, Bench, Command, ImageSize, Row
 from benchmarks.images import SAMPLE, SCALED, NoRoom, layout_of, need_room
 from benchmarks.layouts import layer_blobs
 from benchmarks.relay import Relay, relay_to
+from imagelint.image.cluster.squashfs import SETTLED_SECONDS
 from sample_images.recipes.nemo import OFI_PLUGIN
 from tests.support.servers import Engine, run, run_dockerd, run_registry, skopeo
 
@@ -132,6 +134,7 @@ def sources(bench: Bench, name: str) -> None:
             skopeo("copy", "-q", f"oci:{layout}", f"{kind}:{copies / kind}")
             scan(kind, f"{kind}:{copies / kind}")
         run("mksquashfs", root, copies / "image.sqsh", "-quiet", "-no-progress", "-comp", "zstd")
+        time.sleep(SETTLED_SECONDS)  # a newer file is not cached
         scan(".sqsh (zstd)", str(copies / "image.sqsh"))
         with _engine_with(layout) as (env, relay):
             scan("Docker engine", f"docker:{_IMAGE_NAME}", env, relay)

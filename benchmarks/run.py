@@ -1,6 +1,7 @@
 """Time imagelint beside the floor and its peers, and print the figures as Markdown."""
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 import imagelint
 from benchmarks import rows
 from benchmarks.bench import IMAGELINT, Bench
-from benchmarks.images import GENERATORS, SAMPLE
+from benchmarks.images import GENERATORS
 from benchmarks.report import HELP, render
 from sample_images.build import default_directory
 from sample_images.recipes import RECIPES
@@ -46,22 +47,16 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _compile(bench: Bench) -> None:
-    """Fill the bytecode cache, as installing does."""
-    bench.prepare([sys.executable, "-m", "compileall", "-q", Path(imagelint.__file__).parent])
-    bench.prepare([IMAGELINT, "scan", SAMPLE])
-    bench.prepare([sys.executable, "-c", "import concurrent.futures.thread"])
-
-
 def main() -> None:
     arguments = _arguments()
     load = os.getloadavg()[0]
+    # Installing compiles a package's modules. A checkout may never have been compiled.
+    compileall.compile_dir(Path(imagelint.__file__).parent, quiet=2)
     # Beside the images: that is a real disk, and blobs can be linked from there.
     default_directory().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=default_directory()) as directory:
         bench = Bench(Path(directory), arguments.jobs, arguments.repeat, arguments.patience)
         try:
-            _compile(bench)
             for name in arguments.images if "scans" in arguments.rows else ():
                 peers = [peer for peer in arguments.peers if peer == "trivy" or name in arguments.unpack]
                 rows.scans(bench, name, peers)
