@@ -8,7 +8,7 @@ from imagelint.analysis.analyze import Analysis
 from imagelint.analysis.inventory import is_library
 from imagelint.analysis.state import Open
 from imagelint.loader.model import Request
-from imagelint.repair.edits import Change, Remove
+from imagelint.repair.edits import Change
 from imagelint.repair.takeover import family_names
 from imagelint.rootfs.tree import Node, join, split
 
@@ -20,12 +20,12 @@ def lost_names(before: Analysis, after: Analysis, change: Change) -> list[str]:
     if change.withdraws:
         return []
     moved = family_names(before, change.takeover, connected=True) if change.takeover else set()
-    removed = {split(path)[1] for path, edit in change.files.items() if isinstance(edit, Remove)}
+    edited = {split(path)[1] for path in change.files}
     was, now = _places(before), _places(after)
     suspects = (
         (name, node)
         for name, place in sorted(was.items())
-        if place != now.get(name) or name in removed
+        if place != now.get(name) or name in edited
         if (node := before.tree.file(place)) and is_library(node)
         if (elf := node.entry.elf) and (elf.soname in (name, None) or name.endswith(".so"))
         if not before.is_driver_library(name)

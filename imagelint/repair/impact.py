@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from imagelint.analysis.analyze import Analysis, Run
-from imagelint.analysis.inventory import install_prefix
 from imagelint.analysis.loads import Load, Role
 from imagelint.analysis.scenario import Scenario
 from imagelint.analysis.state import State
 from imagelint.errors import SourceError
 from imagelint.loader.model import Fault, Via
 from imagelint.policy.model import Family
-from imagelint.rootfs.tree import join, split
+from imagelint.rootfs.tree import split
 from imagelint.rules.problem import listing
 from imagelint.rules.wording import subject_name
 
@@ -47,6 +46,13 @@ class Impact:
                             f"{subject_name(before.subject)} then needs the host's driver to load"
                         )
 
+    def compare_unmet(self, before: Load, after: State) -> None:
+        """Judge a library that lacked only symbols, which the program that opens it may well have."""
+        if before.failure and after.failure:
+            known = {*before.failure.symbols, *_unbound(before.state)}
+            if after.failure.fault is not Fault.MISSING_SYMBOL or not known.issuperset(after.failure.symbols):
+                self.broken[before] = after.failure.message
+
     @property
     def objection(self) -> str | None:
         """Say how the image gets worse, naming the most visible victim."""
@@ -66,6 +72,12 @@ class Impact:
             else ""
         )
         return f"it breaks {subject_name(victim.subject)} ({self.broken[victim]}){also}"
+
+
+def _awaits_host(load: Load) -> bool:
+    return load.subject.role is Role.ORPHAN and bool(
+        load.failure and load.failure.fault is Fault.MISSING_SYMBOL
+    )
 
 
 def _unbound(state: State) -> set[bytes]:
@@ -135,6 +147,9 @@ def measure(before: Analysis, after: Analysis, edited: Collection[str]) -> Impac
             elif subject.role is not Role.PLUGIN or successor.subject.live or not subject.live:
                 # A plugin whose opener has gone out of use no longer counts.
                 impact.compare(load, successor.state)
+        for load in old.loads():
+            if _awaits_host(load) and (successor := loads.get(load_key(load))):
+                impact.compare_unmet(load, successor.state)
         _compare_choices(old, new, impact)
     impact.risks += _dropped_providers(before, after)
     return impact
@@ -179,24 +194,15 @@ def _compare_choices(old: Run, new: Run, impact: Impact) -> None:
 
 
 def _dropped_providers(before: Analysis, after: Analysis) -> Iterator[str]:
+    """Even a provider that no settings file enables counts: a variable can name it at launch."""
     for family in (family for family in before.policy.families if family.provider):
-        was, now = _providers(before, family), _providers(after, family)
-        dropped = [
-            name
-            for name, opener in sorted(was.items())
-            # A provider that no settings file names was never loaded.
-            for settings in [family.provider_settings.replace("{}", name)]
-            if name not in now
-            and any(before.tree.file(join(root, settings)) for root in ("/", install_prefix(opener)))
-        ]
-        if dropped:
+        if dropped := sorted(_providers(before, family) - _providers(after, family)):
             yield f"drops the {family.name} provider for {listing(dropped)}"
 
 
-def _providers(analysis: Analysis, family: Family) -> dict[str, str]:
-    """Map each provider that loads to its opener."""
+def _providers(analysis: Analysis, family: Family) -> set[str]:
     return {
-        name: load.state.opens[-1].caller or "/"
+        name
         for load in analysis.main.loads()
         if load.subject.system and load.subject.live and not load.failure
         if (name := family.provider_of(split(load.subject.path)[1]))

@@ -50,6 +50,8 @@ class Planner:
                 if solution.steps and (unsafe or not solution.unsafe_because):
                     plan.taken.append(solution)
                     plan.draft = solution.steps[-1].after
+                    # Go on as a second run would, so that it finds nothing more to do.
+                    plan.draft.solved = frozenset()
                     break
                 plan.remaining.append(solution)
             else:

@@ -10,12 +10,13 @@ from imagelint.analysis.analyze import Analysis
 from imagelint.loader.ldcache import LdCache
 from imagelint.repair import search_paths as paths
 from imagelint.repair.edits import Change, FileEdit, Link, Patch, Reach, Remove, Takeover, Write
-from imagelint.repair.takeover import family_names, header_edits, library_edits
-from imagelint.rootfs.tree import join, split
+from imagelint.repair.takeover import family_names, header_edits, library_edits, surviving_directories
+from imagelint.rootfs.tree import is_under, join, split
 from imagelint.rules import remedies
 from imagelint.rules.problem import Problem, listing, name_of
 
 _OWN_DIRECTORY = "/opt/imagelint"
+_TEMPORARY = ("/tmp", "/var/tmp")
 _MOST_BINARIES = 20  # to rewrite in one fix
 
 
@@ -23,6 +24,7 @@ def propose(analysis: Analysis, problem: Problem) -> list[Change]:
     changes: list[Change] = []
     for remedy in problem.remedies:
         for change in filter(None, _Proposer(analysis, problem).changes(remedy)):
+            change.unsafe_because = [*change.unsafe_because, *_fleeting(remedy)]
             is_new = not any(
                 (change.files, change.env, change.rebuilds_cache)
                 == (other.files, other.env, other.rebuilds_cache)
@@ -31,6 +33,17 @@ def propose(analysis: Analysis, problem: Problem) -> list[Change]:
             if is_new and (change.files or change.env or change.rebuilds_cache):
                 changes.append(change)
     return changes
+
+
+def _fleeting(remedy: remedies.Remedy) -> list[str]:
+    match remedy:
+        case remedies.Prefer(keep=file) | remedies.Reach(file=file) | remedies.Relink(target=file):
+            return [
+                f"relies on {directory}, which anyone can write to and runtimes may mount over"
+                for directory in _TEMPORARY
+                if is_under(file, directory)
+            ]
+    return []
 
 
 class _Proposer:
@@ -107,6 +120,7 @@ class _Proposer:
     def _merge_installs(self, takeover: Takeover) -> Iterator[Change]:
         analysis = self._analysis
         losing, surviving = split(takeover.losing)[0], split(takeover.surviving)[0]
+        install = listing(surviving_directories(analysis, takeover))
         headers, remarks = header_edits(analysis, takeover)
         if losing == surviving:
             yield from self._relink(takeover)
@@ -116,7 +130,7 @@ class _Proposer:
             what = takeover.family.name if takeover.family else listing(sorted(names))
             for link in (True, False):
                 summary = (
-                    f"replace {what} in {losing} by links to {surviving}"
+                    f"replace {what} in {losing} by links to {install}"
                     if link
                     else f"remove {what} from {losing}"
                 )
@@ -151,9 +165,13 @@ class _Proposer:
                 summary = f"move {losing} from LD_LIBRARY_PATH to ld.so.conf"
                 yield Change(summary, Reach.LOCAL, files, env, rebuilds_cache=True)
         if losing in analysis.configured_directories:
-            files = paths.conf_listing(analysis, surviving, before=losing)
+            install = list(filter(paths.can_be_listed, surviving_directories(analysis, takeover)))
+            files = paths.conf_listing(analysis, *install, before=losing)
             yield Change(
-                f"list {surviving} ahead of {losing} in ld.so.conf", Reach.CACHE, files, rebuilds_cache=True
+                f"list {listing(install)} ahead of {losing} in ld.so.conf",
+                Reach.CACHE,
+                files,
+                rebuilds_cache=True,
             )
         # A directory of links moves the family and nothing else that lies beside it.
         for directory, links in ((surviving, {}), *self._family_directory(takeover)):

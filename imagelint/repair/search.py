@@ -214,6 +214,8 @@ class Search:
             if solution is None or not solution.steps:
                 return f"it leads to the next fault: {blocker.message}"
             steps += solution.steps
+        if survivor := next((other for other in visible(steps[-1].after) if _is_same(other, problem)), None):
+            return f"the fixes that must follow undo it: {survivor.message}"
         return steps
 
 

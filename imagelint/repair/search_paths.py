@@ -59,8 +59,8 @@ def has_ldconfig(analysis: Analysis) -> bool:
     return bool(analysis.ldconfig.cache.entries)
 
 
-def conf_listing(analysis: Analysis, directory: str, before: str | None = None) -> dict[str, FileEdit]:
-    """List a directory in ld.so.conf: last, or in a file that sorts just ahead of another directory's."""
+def conf_listing(analysis: Analysis, *directories: str, before: str | None = None) -> dict[str, FileEdit]:
+    """List directories in ld.so.conf: last, or in a file that sorts just ahead of another directory's."""
     tree = analysis.tree
     path = _MAIN_CONF
     rival = analysis.configured_directories.get(before) if before else None
@@ -71,7 +71,7 @@ def conf_listing(analysis: Analysis, directory: str, before: str | None = None) 
     node = tree.file(path)
     old = tree.read([path]).get(path, b"")
     old += b"\n" * (old[-1:] not in b"\n")
-    line = f"{directory}\n".encode()
+    line = "".join(f"{directory}\n" for directory in directories).encode()
     return {node.path if node else path: Write(line + old if before else old + line)}
 
 

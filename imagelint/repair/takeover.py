@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from imagelint.analysis.analyze import Analysis
 from imagelint.analysis.inventory import install_prefix, is_library, is_program
@@ -51,6 +52,30 @@ def family_names(analysis: Analysis, takeover: Takeover, *, connected: bool) -> 
     return names
 
 
+def surviving_directories(analysis: Analysis, takeover: Takeover) -> list[str]:
+    """Return the surviving library's directory, then those beside it that complete its install.
+
+    HPC-X has UCX, UCC and Open MPI in sibling prefixes, each of which needs libraries of another.
+    """
+    found = [split(takeover.surviving)[0]]
+    bundle = split(install_prefix(takeover.surviving))[0]
+    if takeover.family is None or bundle in _SHARED_PREFIXES or is_under(takeover.losing, bundle):
+        return found
+    offers: dict[str, set[str]] = {}
+    needs: dict[str, set[str]] = {}
+    for path, family in sorted(analysis.families.members.items()):
+        node = analysis.tree.file(path)
+        if family is takeover.family and split(install_prefix(path))[0] == bundle and node and node.entry.elf:
+            offers.setdefault(split(path)[0], set()).add(_soname(node) or split(path)[1])
+            needs.setdefault(split(path)[0], set()).update(node.entry.elf.needed)
+    for directory in found:  # which grows
+        for other in offers if directory in offers else ():
+            is_linked = needs[directory] & offers[other] or needs[other] & offers[directory]
+            if is_linked and not any(offers[other] & offers[taken] for taken in found):
+                found.append(other)
+    return found
+
+
 def library_edits(
     analysis: Analysis, takeover: Takeover, names: set[str], *, link: bool
 ) -> dict[str, FileEdit]:
@@ -66,21 +91,24 @@ def library_edits(
         # A link to another directory is not this install's to change.
         if (_soname(node) or name) in names and split(node.path)[0] == directory
     }
-    twins = {name: twin for name, node in members.items() if (twin := _twin(analysis, takeover, node))}
+    places = surviving_directories(analysis, takeover)
+    twins = {
+        name: twin for name, node in members.items() if (twin := _twin(analysis, takeover, node, places))
+    }
     edits: dict[str, FileEdit] = {
         join(directory, name): Link(twin) if link else Remove() for name, twin in twins.items()
     }
     for name in _stranded(analysis, members, twins):
         edits[join(directory, name)] = Remove("it needs the losing install, and has no twin")
-    return edits | dict(_plugin_edits(analysis, takeover))
+    return edits | dict(_plugin_edits(analysis, takeover, places))
 
 
-def _twin(analysis: Analysis, takeover: Takeover, node: Node) -> str | None:
+def _twin(analysis: Analysis, takeover: Takeover, node: Node, places: list[str]) -> str | None:
     soname = _soname(node) or split(node.path)[1]
-    path = join(split(takeover.surviving)[0], soname)
-    twin = analysis.tree.file(path)
-    if twin and split(twin.path)[0] != split(node.path)[0]:  # not merely a link back
-        return path
+    for path in (join(place, soname) for place in places):
+        twin = analysis.tree.file(path)
+        if twin and split(twin.path)[0] != split(node.path)[0]:  # not merely a link back
+            return path
     # A vendored copy has another soname. One that differs only in its number is another major version.
     other = _soname(analysis.tree.file(takeover.surviving)) or soname
     is_other_major = other != soname and other.partition(".so.")[0] == soname.partition(".so.")[0]
@@ -107,7 +135,9 @@ def _stranded(analysis: Analysis, members: dict[str, Node], twins: dict[str, str
     return stranded
 
 
-def _plugin_edits(analysis: Analysis, takeover: Takeover) -> Iterator[tuple[str, FileEdit]]:
+def _plugin_edits(
+    analysis: Analysis, takeover: Takeover, places: list[str]
+) -> Iterator[tuple[str, FileEdit]]:
     """Remove the losing install's providers, and lead its directories of modules to the surviving ones."""
     directory, surviving, family = split(takeover.losing)[0], split(takeover.surviving)[0], takeover.family
     if family is None:
@@ -123,8 +153,8 @@ def _plugin_edits(analysis: Analysis, takeover: Takeover) -> Iterator[tuple[str,
         elif split(split(path)[0])[0] == directory:
             modules.add(split(path)[0])
     # UCX looks for its modules beside the name by which it was opened, even if that is a link.
-    for path in sorted(modules):
-        twin = analysis.tree.directory(join(surviving, split(path)[1]))
+    for path, place in product(sorted(modules), reversed(places)):
+        twin = analysis.tree.directory(join(place, split(path)[1]))
         has_modules = twin and any(is_member(join(twin, name)) for name in analysis.tree.children(twin))
         if twin and has_modules and twin != path and all(map(is_member, analysis.inventory.below(path))):
             yield path, Link(twin, "modules")

@@ -138,7 +138,6 @@ def test_an_application_in_the_losing_prefix_is_not_a_tool(scene):
 
 def test_a_provider_without_a_twin_is_not_dropped_silently(scene):
     scene.library("/srv/verbs/lib/libibverbs/libionic-rdmav59.so", **second_rdma_core(scene))
-    scene.write("/srv/verbs/etc/libibverbs.d/ionic.driver", "driver ionic\n")
     scene.program("/usr/bin/ibv_devinfo", **rdma_core(scene, SYSTEM, 44, 34))
     report = imagelint.fix(scene.image())
     assert not any("replace rdma-core in /srv" in repair.fix.summary for repair in report.repaired)

@@ -131,3 +131,36 @@ def test_a_wrong_preload_is_corrected_and_unsafe_settings_say_so(scene):
     report = imagelint.fix(scene.image())
     assert report.run_time_env == {"LD_PRELOAD": right}
     assert "unsafe: changes what true loads" in render_fix(report).partition("at run time")[2]
+
+
+def test_a_family_in_sibling_directories_moves_together(scene):
+    for ucx, mpi, new in ((SYSTEM, SYSTEM, []), ("/opt/hpcx/ucx/lib", "/opt/hpcx/ompi/lib", ["new"])):
+        scene.library(f"{ucx}/libucs.so.0", defines=[f"ucs_{name}" for name in new])
+        reads = [f"ucs_{name}" for name in new]
+        scene.library(f"{mpi}/libmpi.so.40", needed=["libucs.so.0"], reads=reads, defines=new)
+    scene.module("collectives", needed=["libmpi.so.40"], reads=["new"])
+    scene.list_directory("zz-hpcx", "/opt/hpcx/ucx/lib\n/opt/hpcx/ompi/lib")
+    report, root, env = fix(scene)
+    assert not report.remaining
+    loaded = replay(root, "/usr/bin/true", env, ["libmpi.so.40"])[-1].loaded
+    assert loaded == ["/opt/hpcx/ompi/lib/libmpi.so.40", "/opt/hpcx/ucx/lib/libucs.so.0"]
+
+
+def test_a_plugin_of_an_unknown_host_keeps_its_library(scene):
+    app(scene, rpath="/opt/old")
+    new_x(scene)
+    scene.library("/opt/old/libx.so.1.1", defines=["old@@X_1", "g@@LEGACY"])
+    needs = {"needed": ["libx.so.1"], "calls": ["libx.so.1:g@LEGACY"], "reads": ["from_host"]}
+    plugin = scene.library("/opt/old/plugins/p.so", runpath="/opt/old", **needs)
+    host = scene.program("/usr/bin/host", defines=["from_host"])
+    scene.program("/usr/bin/a")
+    _, root, env = fix(scene, unsafe=True)
+    assert starts(root, "/usr/bin/app", env)
+    assert replay(root, host, env, [plugin])[-1].error is None
+
+
+def test_a_copy_in_tmp_is_not_offered_to_everyone_as_safe(scene):
+    app(scene)
+    new_x(scene, "/tmp/build")
+    (remaining,) = imagelint.fix(scene.image()).remaining
+    assert "relies on /tmp" in remaining.fix.unsafe_because[0]
