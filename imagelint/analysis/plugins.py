@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from imagelint.analysis.families import Families
 from imagelint.analysis.inventory import Inventory, can_share_process, install_prefix, is_program
 from imagelint.analysis.loads import Host, Load, Role, Subject
 from imagelint.analysis.programs import Programs
-from imagelint.analysis.scenario import Scenario
-from imagelint.analysis.selection import Choice, choices, substitute
+from imagelint.analysis.scenario import Scenario, split_library_path
+from imagelint.analysis.selection import Choice, beside, choices, substitute
 from imagelint.analysis.state import Open, State
 from imagelint.globs import globs
 from imagelint.loader.model import Fault, Request
 from imagelint.policy.capture import OPENER_TEXT
 from imagelint.policy.model import PluginSystem, Policy
-from imagelint.rootfs.tree import Node, is_under, split
+from imagelint.rootfs.tree import Node, is_under, join, split
 
 _MOST_CONTEXTS = 200  # of the loads that bring an opener, in which to try a plugin that fails alone
 
@@ -61,6 +62,7 @@ class Plugins:
         self._scenario = scenario
         self._inventory = inventory
         self._programs = programs
+        self._families = Families(policy, inventory)
         self._demanded = globs(tuple(glob for target in policy.targets for glob in target.selects))
         self._openers: dict[str, tuple[Node, list[PluginSystem]]] = {}
         self._shipped: dict[tuple[str, str], list[Shipped]] = {}  # by system and opener
@@ -165,13 +167,22 @@ class Plugins:
             is_global = system.kind == "module" or "global" in system.flags
             states = [with_library(state, opener, is_global=is_global) for state in states[:_MOST_CONTEXTS]]
         for request in map(Request.parse, system.opens_first):
-            for path in self._inventory.expand(_place(request.name, place or "/")):
+            for path in self._inventory.expand(beside(request.name, place or "/")):
                 states = [state.then(Open(request._replace(name=path))) for state in states]
         states = [state for state in dict.fromkeys(states) if not state.failure]
         if not states:
             return
         role = Role.MODULE if system.kind == "module" else Role.PLUGIN
-        wanted = list(choices(system.selection, self._scenario)) if system.selection else []
+        selection = system.selection
+        release = self._families.release(opener) if opener and selection and selection.names_in else None
+        wanted = list(choices(selection, self._scenario, place or "/", release)) if selection else []
+        # An opener that offers no choice and cannot do without its plugins needs them all.
+        needs_all = (
+            role is Role.PLUGIN
+            and system.failure == "fatal"
+            and selection is not None
+            and not selection.variables
+        )
         loaded = self._load_chosen(host, system, opener, wanted, states)
         named = globs(tuple(name for choice in wanted for name in choice.names if not _is_searched(system)))
         loads = []
@@ -179,9 +190,13 @@ class Plugins:
             elf = plugin.node.entry.elf
             if plugin.node.path in loaded or (elf and host.elf and self._is_foreign(system, plugin, host)):
                 continue
-            selected = any(named.matches(name) or self._demanded.matches(name) for name in plugin.names)
+            selected = needs_all or any(
+                named.matches(name) or self._demanded.matches(name) for name in plugin.names
+            )
             live = (host.live or system.chosen_at_launch) and plugin.reachable
-            subject = Subject(role, plugin.path, system.title, live, system, selected, split(plugin.path)[0])
+            directory = split(plugin.path)[0]
+            variant_of = directory if globs(system.alternatives).matches(plugin.path) else ""
+            subject = Subject(role, plugin.path, system.title, live, system, selected, directory, variant_of)
             call = Open(_request(system, plugin.path), caller)
             loads.append(host.add(subject, _in_any(states, [call])))
         _let_siblings_help(loads)
@@ -209,24 +224,44 @@ class Plugins:
         found = [(choice, state) for choice, state in results if not is_not_found(state)]
         # With a list, the opener takes whichever is there. With no opener, nothing asks for it.
         missing = [
-            item for item in results[:1] if not found and opener and self._is_expected(system, item[0])
+            item
+            for item in results[:1]
+            if not found and opener and self._is_expected(system, item[0]) and not _has_fallback(host, system)
         ]
         paths = set()
         for choice, state in found or missing:
             root, failure = state.step.root, state.failure
             path = root.path if root else (failure and failure.candidate) or state.step.request.name
-            live = host.live or (system.chosen_at_launch and not self._inventory.in_cache(caller or "/"))
+            # A setting that names a plugin shows that its opener is in use.
+            is_wanted = system.chosen_at_launch or choice.variable is not None
+            live = host.live or (is_wanted and not self._inventory.in_cache(caller or "/"))
             selected = bool(found or choice.variable) or system.failure == "fatal"
             host.add(Subject(Role.PLUGIN, path, system.title, live, system, selected, choice=choice), state)
             paths.add(path)
         return paths
 
     def _is_expected(self, system: PluginSystem, choice: Choice) -> bool:
-        if choice.variable:
+        if choice.variable or (system.chosen_at_launch and self._is_nearly_searched(choice)):
             return True
         near_misses = tuple(f"{name}*" for name in choice.names)
         expected = system.selection is not None and system.selection.expected
         return expected and (system.failure == "fatal" or bool(self._inventory.find_objects(near_misses)))
+
+    def _is_nearly_searched(self, choice: Choice) -> bool:
+        """Tell whether a library directory of the install that has a plugin is on the search path."""
+        paths = [path for name in choice.names for path in self._inventory.named(name)]
+        if not paths:
+            return False
+        tree = self._scenario.tree
+        entries = split_library_path(self._scenario.env.get("LD_LIBRARY_PATH", ""))
+        for conf in self._inventory.expand("/etc/ld.so.conf.d/*.conf"):
+            entries += (tree.text(conf) or "").split()
+        prefixes = {
+            tree.directory(install_prefix(join(entry.rstrip("/"), "_")) or "/")
+            for entry in entries
+            if entry.startswith("/")
+        }
+        return any(install_prefix(path) in prefixes for path in paths)
 
     def _assign(self, system: PluginSystem, openers: list[Node]) -> None:
         """Give each shipped plugin to the openers that look where it lies, or else to the nearest."""
@@ -259,7 +294,7 @@ class Plugins:
 
     def _directories(self, system: PluginSystem, opener: Node) -> Iterator[str]:
         for template in system.directories:
-            for pattern in substitute(_place(template, opener.path), self._scenario.env):
+            for pattern in substitute(beside(template, opener.path), self._scenario.env):
                 yield from self._inventory.directories(pattern)
 
 
@@ -267,8 +302,18 @@ def _caller(opener: Node | None) -> str | None:
     return opener.path if opener and not is_program(opener) else None
 
 
-def _place(template: str, opener: str) -> str:
-    return template.replace("$ORIGIN", split(opener)[0]).replace("$PREFIX", install_prefix(opener))
+def _has_fallback(host: Host, system: PluginSystem) -> bool:
+    """Tell whether the opener finds this kind of plugin inside one of another kind."""
+    other = system.selection and system.selection.falls_back_to
+    entry = (system.entry or "").partition("{n}")[0].encode()
+    roots = (
+        load.state.step.root
+        for load in (host.loads if other else ())
+        if load.subject.choice and load.subject.system and load.subject.system.name == other
+    )
+    return any(
+        name.startswith(entry) for root in roots if root and root.elf for name in root.elf.exports.default
+    )
 
 
 def _is_searched(system: PluginSystem) -> bool:

@@ -43,6 +43,10 @@ class Programs:
         # A program's own name says more than that of a link to it.
         for path, node in sorted(self.commands.items(), key=lambda item: item[0] != item[1].path):
             self._add(path, node, Role.PROGRAM)
+        for node in self.commands.values():
+            for interpreter in (node.entry.shebang or "").split()[:1]:
+                if interpreter.startswith("/"):
+                    self._add(interpreter, scenario.tree.file(interpreter), Role.PROGRAM)
         for node in inventory.objects:
             self._add(node.path, node, Role.TOOL)
 

@@ -16,7 +16,7 @@ VERSION_TEXT = "version:{}"
 def policy_files(policy: Policy) -> Iterator[str]:
     for system in policy.plugins:
         for template in system.selection.settings_files if system.selection else ():
-            if name := re.sub(r"^\$\{\w+\}/?", "", template):
+            if name := re.sub(r"^\$(\{\w+\}|PREFIX|ORIGIN)/?(\.\./)*", "", template):
                 yield name
 
 

@@ -63,12 +63,18 @@ class KnownBad(Releases):
     fixed: str = ""
 
 
+class Naming(Releases):
+    names: SomeGlobs
+
+
 class Selection(Table):
     """How an opener decides which plugin to use."""
 
     variables: Globs = ()
     settings_files: Globs = ()
     names: Globs = ("{value}",)
+    names_in: tuple[Naming, ...] = ()
+    falls_back_to: str | None = None
     default: Globs = ()
     off: Globs = ()
     searched: bool = True
@@ -85,6 +91,7 @@ class PluginSystem(Table):
     kind: Literal["plugin", "module"] = "plugin"
     flags: tuple[Literal["global", "lazy"], ...] = ()
     opens_first: Globs = ()
+    alternatives: Globs = ()
     failure: Literal["fatal", "fallback"] = "fallback"
     fatal_if_set: str | None = None
     effect: str = ""

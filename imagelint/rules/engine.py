@@ -7,7 +7,7 @@ from functools import cache
 
 from imagelint.analysis.analyze import Analysis
 from imagelint.analysis.loads import Role
-from imagelint.loader.model import Fault
+from imagelint.loader.model import Fault, Via
 from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Key, Problem
 from imagelint.rules.registry import RULES, module_of
@@ -49,6 +49,10 @@ def _most_telling(case: Diagnosis) -> tuple[object, ...]:
         case.run is not case.analysis.main,
         case.deferred,
         not (system and system.chosen_at_launch),
+        # A witness that needs no driver can be replayed on any machine.
+        any(
+            item.via is Via.HOST for item in (*case.load.state.process.objects, *case.load.state.step.mapped)
+        ),
         bool(after and after.subject.system),
         list(Role).index(subject.role),
         not case.load.host.is_essential(case.load),

@@ -45,8 +45,11 @@ def cause(case: Diagnosis) -> Problem | None:
         else []
     )
     source = where_to_get(case, name)
+    keys: list[Key] = [("library", name), ("libraries", *sorted({name, *others}))]
+    if variant_of := case.load.subject.variant_of:  # any one of them would do
+        keys.append(("variants", variant_of))
     return Problem(
-        (("library", name), *_optional_parts_of(case, name)),
+        (*keys, *_optional_parts_of(case, name)),
         f"{case.fails}: {case.needer} needs {failure.name}, which is not in the image",
         {failure.requester.path: "needs it"} if failure.requester else {},
         why="; ".join(facts),

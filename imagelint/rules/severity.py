@@ -72,7 +72,7 @@ def _of_subject(case: Diagnosis) -> tuple[Severity, str]:
 
 def _of_plugin(case: Diagnosis) -> Severity:
     subject, after = case.load.subject, case.load.after
-    if subject.selected or (after and after.subject.role is Role.MODULE):
+    if subject.selected or (after and after.subject.role in (Role.MODULE, Role.OPENED)):
         return ERROR
     if after or subject.choice or (subject.system and subject.system.chosen_at_launch):
         return WARNING

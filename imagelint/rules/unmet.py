@@ -7,7 +7,7 @@ import re
 from imagelint.loader.model import Loaded
 from imagelint.policy.model import release_key
 from imagelint.rules.diagnosis import Diagnosis
-from imagelint.rules.problem import Problem
+from imagelint.rules.problem import Key, Problem
 from imagelint.rules.remedies import Prefer
 from imagelint.rules.wording import wanted, where_to_get
 from imagelint.text import decode
@@ -17,8 +17,14 @@ def unmet_need(case: Diagnosis) -> Problem:
     requester = case.failure.requester
     needer = requester.path if requester else case.load.subject.path
     if case.provider is None:
+        keys: list[Key] = [("consumer", needer), ("symbol", *map(decode, case.failure.symbols[:1]))]
+        # A library with versions would have given the symbol one, so it was to come from one without.
+        linked = requester.dependencies.values() if requester else ()
+        suspects = sorted(item.path for item in linked if item.elf and not item.elf.defined_versions)
+        if len(suspects) == 1 and not case.load.state.process.is_musl:
+            keys.append(("provider", suspects[0]))
         return Problem(
-            (("consumer", needer), ("symbol", *map(decode, case.failure.symbols[:1]))),
+            tuple(keys),
             f"{case.fails}: {case.needer} needs {wanted(case)}, which nothing in the process defines",
             {needer: "needs it"},
             advice=f"rebuild {needer} against the libraries in this image",

@@ -123,3 +123,75 @@ def test_files_hard_linked_from_a_cache_are_still_in_use(scene):
     scene.module("collectives", needed=["libnccl.so.2"], runpath="$ORIGIN/nvidia/lib")
     scene.at("/var/.cache/uv/libnccl.so.2").hardlink_to(scene.at(f"{SITE}/nvidia/lib/libnccl.so.2"))
     assert {fabric.origin for fabric in scene.scan().fabrics} == {f"{SITE}/nvidia/lib/libnccl.so.2"}
+
+
+def severities(scene):
+    return [severity for _, severity in scene.findings()]
+
+
+@pytest.mark.parametrize("command", [["/app/run"], ["python3", "-X", "dev", "/app/run", "-c"], ["python3"]])
+def test_the_command_need_not_name_a_py_file(scene, command):
+    broken_module(scene, "/app")
+    scene.write("/app/run", "#!/usr/bin/python3\n", 0o755)
+    scene.config = {"cmd": command, "workdir": "/app" if command == ["python3"] else "/"}
+    assert severities(scene) == ["error"]
+
+
+def test_the_root_directory_holds_no_namespaces(scene):
+    broken_module(scene, "/srv/build")
+    scene.config = {"cmd": ["python3"]}
+    assert scene.findings() == []
+
+
+def test_the_interpreter_of_a_script_on_path_is_in_use(scene):
+    scene.program("/opt/tool/interpreter", needed=["libgone.so.1"])
+    assert scene.findings() == []
+    scene.write("/usr/bin/tool", "#!/opt/tool/interpreter\n", 0o755)
+    assert severities(scene) == ["error"]
+
+
+def test_a_more_specific_tag_hides_a_file(scene):
+    broken_module(scene, tag=".abi3.so")
+    assert severities(scene) == ["error"]
+    scene.module("pkg.core")
+    assert scene.findings() == []
+
+
+def test_the_parts_of_a_namespace_are_not_siblings(scene):
+    scene.module("space.one.core")
+    broken_module(scene, name="space.two.core")
+    assert severities(scene) == ["warning"]
+    scene.at(f"{SITE}/space/__init__.py").unlink()
+    assert severities(scene) == ["error"]
+
+
+def test_any_file_of_a_package_may_import_what_loads_a_library(scene):
+    scene.library(f"{SITE}/base/lib/libcore.so")
+    scene.module("base._impl", needed=["libcore.so"], runpath="$ORIGIN/lib")
+    scene.module("addon._ops", needed=["libcore.so"])
+    scene.write(f"{SITE}/addon/api/ops.py", "import baseline\n")
+    assert severities(scene) == ["error"]
+    scene.write(f"{SITE}/addon/api/ops.py", "import os, base\n")
+    assert scene.findings() == []
+
+
+@pytest.mark.parametrize(
+    ("directory", "spelled"), [("/opt/k/lib", "'/opt/k/lib'"), (f"{SITE}/vendor/k", "site, 'vendor', 'k'")]
+)
+def test_ctypes_may_open_a_library_outside_the_package(scene, directory, spelled):
+    scene.library(f"{directory}/libk.so.1")
+    scene.module("pkg.core", needed=["libk.so.1"])
+    scene.write(f"{SITE}/pkg/__init__.py", "CDLL('libk.so.1')\nfrom . import core\n")
+    assert severities(scene) == ["error"]
+    scene.write(f"{SITE}/pkg/__init__.py", f"CDLL(join({spelled}, 'libk.so.1'))\nfrom . import core\n")
+    assert scene.findings() == []
+
+
+def test_what_torch_opens_globally_serves_those_who_import_it(scene):
+    scene.library(f"{SITE}/torch/lib/libtorch_global_deps.so", needed=["libcudart.so.12"])
+    scene.library("/usr/lib/libcudart.so.12", defines=["cudaMalloc"])
+    scene.module("torch._C")
+    scene.module("addon._ops", calls=["cudaMalloc"])
+    assert severities(scene) == ["error"]
+    scene.write(f"{SITE}/addon/__init__.py", "import torch\n")
+    assert scene.findings() == []

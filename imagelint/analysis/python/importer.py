@@ -7,6 +7,7 @@ a module that does not load by itself.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cache
 
@@ -29,6 +30,7 @@ class PythonHost(Host):
         self.packages = Packages(interpreter, inventory)
         self._inventory = inventory
         self._clues = cache(self.packages.clues)
+        self._source = cache(self.packages.source)
         self._frameworks = {
             item.name: item for item in policy.frameworks if item.name in self.packages.by_name
         }
@@ -62,9 +64,8 @@ class PythonHost(Host):
         )
 
     def _load_package(self, package: Package) -> None:
-        # The standard library's modules are siblings, though each is a top-level name.
-        group = package.site if package.site.endswith("/lib-dynload") else join(package.site, package.name)
         for module in package.modules:
+            group = self.packages.group_of(module)
             variant_of = join(package.site, module.name) if module.variant else ""
             title = f"Python module {module.name}"
             subject = Subject(
@@ -73,6 +74,7 @@ class PythonHost(Host):
             self._module_of[self.add(subject, self._import(module) or self.start)] = module
         for path in package.libraries:
             if role := self._role_of_library(package, path):
+                group = join(package.site, package.name)
                 subject = Subject(
                     role, path, f"library of the Python package {package.name}", self.live, package=group
                 )
@@ -160,16 +162,50 @@ class PythonHost(Host):
         ]
         if name := self._framework_libraries.get(failure.name):
             yield from _changed(state, state.replay(self._import_framework(self._frameworks[name]).opens))
+        for framework in filter(None, (self._frameworks.get(package.name) for package in related[1:])):
+            # What a framework opens globally serves modules that link none of it.
+            loaded = self._import_framework(framework) if failure.symbols and not failure.name else None
+            if loaded and not loaded.failure:
+                yield from _changed(state, state.replay(loaded.opens))
         for request in self._opened_by_code(failure, related):
             if state.object_at(request.name) is None or request.is_global:
                 yield self._open(state, request, importer, depth + 1)
         if not failure.name or own.name in self._frameworks or not self._inventory.copies(failure.name):
             return
         for module in (module for package in related for module in package.modules):
-            earlier = self._import(module) if self._precedes(module, importer) else None
-            supplier = earlier.process.find(failure.name) if earlier and not earlier.failure else None
-            if earlier and supplier and not (failure.provider and failure.provider.path == supplier.path):
+            if self._precedes(module, importer) and (earlier := self._supplying(module, failure)):
                 yield from _changed(state, state.replay(earlier.opens))
+        if failure.fault is Fault.MISSING_LIBRARY:
+            yield from self._preparations_in_source(state, failure, importer, depth)
+
+    def _supplying(self, module: Module, failure: Failure) -> State | None:
+        """Return the state after a module's import, if that brings another copy of what was missed."""
+        earlier = self._import(module)
+        supplier = earlier.process.find(failure.name) if earlier and not earlier.failure else None
+        return (
+            earlier
+            if supplier and not (failure.provider and failure.provider.path == supplier.path)
+            else None
+        )
+
+    def _preparations_in_source(
+        self, state: State, failure: Failure, importer: Module, depth: int
+    ) -> Iterator[State]:
+        """As a last resort, read all of the importer's code for the way to a copy that lies elsewhere."""
+        own = importer.package
+        is_spelled = any(split(text)[1] == failure.name for text in self._clues(own)[1])
+        for copy in self._inventory.copies(failure.name, self.elf):
+            holder = self.packages.holding(copy.path)
+            if holder is own:
+                continue
+            place = holder.name if holder else split(copy.path)[0]
+            if is_spelled and re.search(rf"""["'/ ]{re.escape(place)}["'/.\s]""", self._source(own)):
+                yield self._open(state, Request(copy.path), importer, depth + 1)
+            for module in holder.modules if holder else ():
+                earlier = self._supplying(module, failure)
+                statement = rf"(?m)^[ \t]*(?:from +|import +(?:[\w. ]+, *)*){place}\b"
+                if earlier and re.search(statement, self._source(own)):
+                    yield from _changed(state, state.replay(earlier.opens))
 
     def _precedes(self, module: Module, importer: Module) -> bool:
         """Tell whether importing `importer` has imported `module` before."""

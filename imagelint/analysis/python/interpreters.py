@@ -121,12 +121,16 @@ def _script_directory(scenario: Scenario, interpreter: str) -> list[str]:
     startup = scenario.startup
     if not startup.programs or startup.programs[-1] != interpreter:
         return []
-    for word in startup.argv:
-        if word in ("-m", "-c"):
-            return [scenario.cwd]
-        if word.endswith(".py") and (script := scenario.tree.file(scenario.absolute(word))):
-            return [split(script.path)[0]]
-    return []
+    words = iter(startup.argv[1:])
+    for word in words:
+        if word in ("-W", "-X"):
+            next(words, None)
+        elif re.match(r"-[a-zA-VYZ]*?[mc]", word):
+            break
+        elif not word.startswith("-"):
+            script = scenario.tree.file(scenario.absolute(word))
+            return [split(script.path)[0] if script else word]  # a directory can be run too
+    return [scenario.cwd]
 
 
 def _pth_entries(scenario: Scenario, site: str) -> Iterator[str]:

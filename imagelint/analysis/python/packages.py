@@ -16,6 +16,7 @@ from imagelint.rootfs.tree import Node, join, split
 
 _TAG = re.compile(r"cpython-(\d+)([a-z]*)(?:-(\w+)-[\w-]+)?")
 _MACHINES = {3: "i386", 21: "powerpc64", 22: "s390", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv"}
+_MOST_SOURCE = 4 << 20  # bytes of one package's code to read
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ class Packages:
                 if top in closed or not top.isidentifier():
                     continue
                 if name == top and (directory := self._tree.directory(path)):
-                    self._add_directory(top, site, directory)
                     if "__init__.py" in self._tree.directories[directory]:
                         closed.add(top)
+                    if top in closed or site != "/":  # nobody imports /opt or /usr as a namespace
+                        self._add_directory(top, site, directory)
                 elif name.endswith(".so") and entry.kind != DIRECTORY:
                     package = self.by_name.setdefault(top, Package(top, site))
                     self._add_file(package, (), path)
@@ -99,9 +101,19 @@ class Packages:
         elif tagged and not self._accepts(tags[-1], own):
             if elf and not (same_machine(elf, own) and is_musl(elf) in (None, is_musl(own))):
                 package.foreign.append(path)
-        else:
+        elif not self._is_outranked(path, own):
             name = ".".join(parents if stem == "__init__" else (*parents, stem))
             package.modules.append(Module(name, path, package, variant=len(tags) > tagged))
+
+    def _is_outranked(self, path: str, own: Elf) -> bool:
+        """Tell whether an import finds another file first: a full tag, then abi3, then no tag."""
+        directory, name = split(path)
+        stem, _, suffix = name.partition(".")
+        if suffix not in ("so", "abi3.so"):
+            return False
+        others = (other.split(".") for other in self._tree.children(directory) if other != name)
+        tags = (parts[1] for parts in others if parts[::2] == [stem, "so"] and len(parts) == 3)
+        return any((tag == "abi3" or _TAG.fullmatch(tag)) and self._accepts(tag, own) for tag in tags)
 
     def _initialises(self, elf: Elf, stem: str) -> bool:
         prefixes = ("init",) if self._interpreter.version.startswith("2") else ("PyInit_", "PyModExport_")
@@ -140,6 +152,42 @@ class Packages:
         calls = frozenset(mark for node in nodes for mark in _marks(node, LOADER_CALLS))
         names = frozenset(mark for node in nodes for mark in _marks(node, LIBRARY_NAMES))
         return calls, names if calls else frozenset()
+
+    def source(self, package: Package) -> str:
+        """Return a package's code, from the top down. This may cost a second read of a layer."""
+        paths, room = [], _MOST_SOURCE
+        directories = list(package.directories)
+        files = [join(package.site, f"{package.name}.py")]
+        for directory in directories:
+            for name, entry in sorted(self._tree.directories[directory].items(), key=lambda item: item[0]):
+                if entry.kind == DIRECTORY and name not in ("test", "tests"):
+                    directories.append(join(directory, name))
+                elif name.endswith(".py"):
+                    files.append(join(directory, name))
+        for node in filter(None, map(self._tree.file, files)):
+            if node.entry.size <= room:
+                room -= node.entry.size
+                paths.append(node.path)
+        return b"\n".join(self._tree.read(paths).values()).decode(errors="replace")
+
+    def holding(self, path: str) -> Package | None:
+        """Return the package that a library lies in, or that it was vendored for."""
+        for site in self._interpreter.search_path:
+            top = path.removeprefix(join(site, "")).partition("/")[0].removesuffix(".libs")
+            if top in self.by_name:
+                return self.by_name[top]
+        return None
+
+    def group_of(self, module: Module) -> str:
+        """Name what a module shares with its siblings."""
+        package = module.package
+        # The standard library's modules are siblings, though each is a top-level name.
+        if package.site.endswith("/lib-dynload"):
+            return package.site
+        # The parts of a namespace are installed and imported separately.
+        parts = module.name.split(".")
+        is_namespace = not any("__init__.py" in self._tree.directories[path] for path in package.directories)
+        return join(package.site, "/".join(parts[: 2 if is_namespace and len(parts) > 2 else 1]))
 
     def required_by(self, package: Package) -> frozenset[str]:
         """Return the packages that this one imports or declares that it needs, at any depth."""
