@@ -68,6 +68,7 @@ class Plugins:
         self._shipped: dict[tuple[str, str], list[Shipped]] = {}  # by system and opener
         self._seen: set[object] = set()
         self._reached: dict[str, list[Host]] = {}  # the hosts that load each opener
+        self._idle: set[Host] = set()  # programs and interpreters that nothing is known to run
         self._systems = policy.plugins
         for system in policy.plugins:
             openers = inventory.find_objects(system.opened_by)
@@ -80,6 +81,8 @@ class Plugins:
         """Add plugins to the hosts that reach their openers. Return stand-in hosts for the other openers."""
         # What is in use comes first: the same plugins in a like process are not loaded again.
         for host in sorted((*interpreters, *self._programs.hosts.values()), key=lambda host: not host.live):
+            if not host.live:
+                self._idle.add(host)
             self._grow(host, 0, shared=host not in interpreters)
         stand_ins = []
         for opener, systems in self._openers.values():
@@ -193,7 +196,7 @@ class Plugins:
             selected = needs_all or any(
                 named.matches(name) or self._demanded.matches(name) for name in plugin.names
             )
-            live = (host.live or system.chosen_at_launch) and plugin.reachable
+            live = (host.live or (system.chosen_at_launch and host not in self._idle)) and plugin.reachable
             directory = split(plugin.path)[0]
             variant_of = directory if globs(system.alternatives).matches(plugin.path) else ""
             subject = Subject(role, plugin.path, system.title, live, system, selected, directory, variant_of)
@@ -233,7 +236,7 @@ class Plugins:
             root, failure = state.step.root, state.failure
             path = root.path if root else (failure and failure.candidate) or state.step.request.name
             # A setting that names a plugin shows that its opener is in use.
-            is_wanted = system.chosen_at_launch or choice.variable is not None
+            is_wanted = (system.chosen_at_launch or choice.variable is not None) and host not in self._idle
             live = host.live or (is_wanted and not self._inventory.in_cache(caller or "/"))
             selected = bool(found or choice.variable) or system.failure == "fatal"
             host.add(Subject(Role.PLUGIN, path, system.title, live, system, selected, choice=choice), state)

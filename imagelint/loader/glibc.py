@@ -11,7 +11,7 @@ from imagelint.elf.facts import ET_DYN, ET_EXEC, Elf
 from imagelint.index.model import DIRECTORY
 from imagelint.loader.architectures import EM_X86_64, TLS_HWCAP, Architecture
 from imagelint.loader.ldcache import LdCache
-from imagelint.loader.linker import ABSENT, Directories, Linker, Paths, Refusal, truncation
+from imagelint.loader.linker import ABSENT, Directories, Linker, Paths, Refusal, ends_in_headers, truncation
 from imagelint.loader.model import Fault, Loaded, Settings, Via
 from imagelint.rootfs.tree import Node, Tree, is_under, join, split
 
@@ -203,6 +203,8 @@ class Glibc(Linker):
             return ABSENT._replace(fault=Fault.WRONG_ARCHITECTURE)
         if elf.type not in (ET_DYN, ET_EXEC):
             return bad_header("only ET_DYN and ET_EXEC can be loaded")
+        if ends_in_headers(entry):
+            return bad_header("cannot read file data")
         if elf.page_size < PAGE_SIZE:
             what = (
                 "address/offset not page-aligned" if self.version >= (2, 35) else "alignment not page-aligned"

@@ -260,6 +260,11 @@ class Linker(ABC):
         return Found(path, opened_as or path, None, (path, host), Via.HOST, names=(name,), host=host)
 
 
+def ends_in_headers(entry: Entry) -> bool:
+    """Tell whether a file is cut so early that the loader notices."""
+    return (entry.unreadable or "").startswith("its program header table reaches past the end")
+
+
 def truncation(opened_as: str) -> Refusal:
     """The loader maps such a file without a word, and the kernel kills the process at the first touch."""
     return Refusal(Fault.UNLOADABLE, "file is truncated (Bus error)", subject=opened_as, crash=True)

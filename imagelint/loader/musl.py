@@ -9,7 +9,16 @@ from collections.abc import Iterator, Sequence
 from imagelint.elf.facts import ET_DYN, ET_EXEC, Elf
 from imagelint.index.model import DIRECTORY
 from imagelint.loader.architectures import Architecture
-from imagelint.loader.linker import ABSENT, Directories, Found, Linker, Paths, Refusal, truncation
+from imagelint.loader.linker import (
+    ABSENT,
+    Directories,
+    Found,
+    Linker,
+    Paths,
+    Refusal,
+    ends_in_headers,
+    truncation,
+)
 from imagelint.loader.model import Fault, Loaded, Settings, Via
 from imagelint.rootfs.tree import Node, Tree, split
 
@@ -106,7 +115,7 @@ class Musl(Linker):
             return None if entry.unreadable and entry.size >= 64 else not_loadable
         if (elf.bits, elf.little_endian) != (architecture.bits, architecture.little_endian):
             return not_loadable._replace(fault=Fault.WRONG_ARCHITECTURE)
-        if elf.type not in (ET_DYN, ET_EXEC):
+        if elf.type not in (ET_DYN, ET_EXEC) or ends_in_headers(entry):
             return not_loadable
         if elf.truncated:
             return truncation(opened_as)

@@ -195,3 +195,12 @@ def test_what_torch_opens_globally_serves_those_who_import_it(scene):
     assert severities(scene) == ["error"]
     scene.write(f"{SITE}/addon/__init__.py", "import torch\n")
     assert scene.findings() == []
+
+
+def test_a_version_managers_shims_lead_to_its_interpreters(scene):
+    scene.python("/opt/pyenv/versions/3.11.9")
+    broken_module(scene, "/opt/pyenv/versions/3.11.9/lib/python3.11/site-packages")
+    scene.write("/opt/pyenv/shims/python", "#!/usr/bin/true\n", 0o755)
+    assert scene.findings() == []
+    scene.env["PATH"] += ":/opt/pyenv/shims"
+    assert severities(scene) == ["error"]

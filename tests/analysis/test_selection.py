@@ -106,3 +106,20 @@ def test_a_library_that_ctypes_opens_breaks_a_plugin(scene):
     scene.library(f"{SITE}/pkg/libcore.so", needed=["libibverbs.so.1"], runpath="/srv/verbs")
     scene.write(f"{SITE}/pkg/__init__.py", "import ctypes\nctypes.CDLL(here + '/libcore.so')\n")
     assert_one_true_error(scene)
+
+
+def test_a_plugin_that_only_a_program_off_path_breaks(scene):
+    nccl_with_efa(scene)
+    rdma_core(scene, "/srv/verbs", 60, 59)
+    scene.env["NCCL_NET_PLUGIN"] = "ofi"
+    scene.program("/srv/build/perf", needed=["libnccl.so.2", "libibverbs.so.1"], runpath="/srv/verbs")
+    assert scene.findings() == []
+    scene.env["PATH"] += ":/srv/build"
+    assert_one_true_error(scene)
+
+
+def test_a_plugin_that_is_cut_within_its_headers(scene):
+    scene.library(f"{SYSTEM}/libnccl.so.2")
+    plugin = scene.library(f"{SYSTEM}/libnccl-net.so")
+    scene.write(plugin, scene.at(plugin).read_bytes()[:200])
+    assert_one_true_error(scene)

@@ -38,6 +38,9 @@ def find_interpreters(
         *inventory.find(("python*",)),
         *(join(directory, "bin/python") for directory in sorted(environments)),
     ]
+    # A version manager puts only shims on PATH, and keeps the interpreters beside them.
+    managers = [path.removesuffix("shims/python") for path in commands if path.endswith("/shims/python")]
+    in_use += (path for path in others if path.startswith(tuple(managers)))
     seen = set()
     for live, paths in ((True, in_use), (False, others)):
         for path in paths:
