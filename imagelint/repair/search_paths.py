@@ -56,7 +56,8 @@ def awaits_driver(analysis: Analysis, directory: str) -> bool:
 
 
 def has_ldconfig(analysis: Analysis) -> bool:
-    return bool(analysis.ldconfig.cache.entries)
+    """Tell whether there is a glibc. musl reads neither ld.so.conf nor the cache."""
+    return bool(analysis.ldconfig.cache.named("libc.so.6"))
 
 
 def conf_listing(analysis: Analysis, *directories: str, before: str | None = None) -> dict[str, FileEdit]:

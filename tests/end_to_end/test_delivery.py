@@ -38,6 +38,7 @@ def two_installs(prefix):
         prefix: Directory(0o755, 1000, 1001),
         f"{prefix}/lib/libibverbs.so.1.1": old,
         f"{prefix}/lib/libibverbs.so.1": Symlink("libibverbs.so.1.1"),
+        f"{prefix}/lib/libibverbs/libmlx5-rdmav34.so": Symlink("../libmlx5.so.1"),
         f"{prefix}/include/infiniband/verbs.h": File("old"),
         f"{SYSTEM}/libibverbs.so.1.2": new,
         f"{SYSTEM}/libibverbs.so.1": Symlink("libibverbs.so.1.2"),
@@ -171,7 +172,7 @@ def test_dockerfiles_give_the_files_that_the_layer_gives(prefix, shell, pasted, 
     report = fixed(f"registry:{source}", "--to", f"docker:names:{tag}", "--context", context)
     expected = files(docker, f"names:{tag}")
     assert expected[f"{prefix}/include/infiniband"][0] == tarfile.SYMTYPE  # a directory became a link
-    assert f"{prefix}/lib/libibverbs.so.1.1" not in expected
+    assert f"{prefix}/lib/libibverbs/libmlx5-rdmav34.so" not in expected
 
     assert any(line.startswith(pasted) for line in report["dockerfile"])
     (context / "Pasted").write_text("\n".join([f"FROM {source}", *report["dockerfile"]]))

@@ -1,11 +1,13 @@
 """Code that no analysis sees may open any library by name or by path. A fix must leave that working."""
 
+import shutil
 import subprocess
 
 import pytest
 
 import imagelint
 from imagelint.report.fix_text import render_fix
+from sample_images.build import ensure
 from tests.repair.test_planner import fix, second_rdma_core, starts
 from tests.rules.cases import app, new_x, old_x, rdma_core
 from tests.support.real_loader import real_path, replay
@@ -164,3 +166,18 @@ def test_a_copy_in_tmp_is_not_offered_to_everyone_as_safe(scene):
     new_x(scene, "/tmp/build")
     (remaining,) = imagelint.fix(scene.image()).remaining
     assert "relies on /tmp" in remaining.fix.unsafe_because[0]
+
+
+def test_musl_is_not_sent_to_a_cache_that_it_never_reads(tmp_path):
+    scene, musl, loader = Scene(tmp_path), ensure("musl") / "root", "/lib/ld-musl-x86_64.so.1"
+    shutil.rmtree(scene.root)
+    scene.copy(f"{musl}{real_path(musl, loader)}", loader)
+    scene.program("/usr/bin/true", target="musl")
+    scene.program("/usr/bin/app", needed=["libx.so.1"], calls=["libx.so.1:new"], target="musl")
+    scene.library("/usr/lib/libx.so.1", defines=["new"], target="musl")
+    for name in ("libx.so.1", "libcodec.so.3"):
+        scene.library(f"/opt/old/{name}", target="musl")
+    scene.env["LD_LIBRARY_PATH"] = "/opt/old"
+    _, root, env = fix(scene)
+    assert starts(root, "/usr/bin/app", env)
+    assert opens(root, env, "libcodec.so.3")
