@@ -51,7 +51,9 @@ def scans(bench: Bench, name: str, peers: Collection[str]) -> None:
         bench.record(row(COLD), str(refusal))
         return
     blobs = layer_blobs(layout)
-    bench.time(row(FLOOR), [sys.executable, _HERE / "floor.py", str(bench.jobs), *blobs])
+    floor: Command = [sys.executable, _HERE / "floor.py", str(bench.jobs), *blobs]
+    # Otherwise glibc returns each chunk's memory to the kernel, and the floor looks higher than it is.
+    bench.time(row(FLOOR), floor, env={"MALLOC_TOP_PAD_": str(16 << 20)})
     size = bench.sizes[name] = ImageSize(len(blobs), _stored_size(layout), int(bench.output))
     scan: Command = [IMAGELINT, "scan", SAMPLE if name == "sample" else layout]
     bench.time(row(COLD), scan, cache_as=name)

@@ -63,3 +63,19 @@ def test_pruning_finds_what_all_orders_find(tmp_path, seeds):
         seed: real for seed, (_, real) in results.items()
     }
     assert 3 <= sum(bool(real) for _, real in results.values()) < len(results)
+
+
+def test_rebuilds_that_a_loader_cannot_tell_apart_are_not_tried_in_pairs(tmp_path, monkeypatch):
+    scene = Scene(tmp_path)
+    for number in range(3):
+        scene.library(f"/opt/{number}/liba.so", defines=["a"], options=[f"--build-id=0x0{number}"])
+        scene.module(f"m{number}", needed=["liba.so"], runpath=f"/opt/{number}")
+    tried = []
+    monkeypatch.setattr("imagelint.analysis.orders._try_after", lambda *pair: tried.append(pair))
+
+    with inspect_source(scene.image(), {}) as inspection:
+        (host,) = inspection.analysis.main.pythons
+        assert "liba.so" in inspection.analysis.inventory.duplicated
+
+    assert [load.failure for load in host.loads] == [None] * 3
+    assert not tried

@@ -152,3 +152,12 @@ def test_globs_match_the_end_of_a_path_by_components(globs, paths):
             and all(map(fnmatchcase, reversed(path), reversed(glob)))
         }
         assert selector.select("/" + "/".join(path[:-1]), path[-1]).probes == expected
+
+
+@quick
+@given(st.lists(st.sampled_from([b"'", b"lib", b".so", b".1", b"\n", b" "])).map(b"".join))
+def test_searching_only_lines_with_a_needle_misses_nothing(data):
+    def found(*quick_test):
+        return Search([CompiledProbe(Probe("p", (), r"'([\w.]*\.so[.\d]*)", *quick_test))]).finish(data)
+
+    assert found((".so",), True) == found()
