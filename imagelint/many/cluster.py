@@ -40,7 +40,7 @@ def connect(address: str, progress: Progress) -> Iterator[ClusterExecutor]:
     try:
         from distributed import Client
     except ImportError:
-        raise ConfigError("--scheduler needs Dask: pip install 'imagelint[cluster]'") from None
+        raise ConfigError("--scheduler needs Dask: install imagelint with its [cluster] extra") from None
     if not os.environ.get("IMAGELINT_DEBUG"):
         # Dask logs tracebacks of failures that reach the user as messages anyway.
         for logger in ("distributed", "distributed.client"):

@@ -25,6 +25,7 @@ from imagelint.rules.diagnosis import Diagnosis
 from imagelint.rules.problem import Problem, listing
 
 _MOST_PROOFS = 6  # full analyses for one problem
+_MOST_PROOFS_IN_ALL = 30  # with those for the faults that it uncovers
 _MOST_UNCOVERED = 8  # faults that each show only once the one before is repaired
 _MOST_REPLAYED = 50  # of a problem's own failures, when ranking
 
@@ -122,24 +123,29 @@ def _case_key(case: Diagnosis) -> tuple[str, ...]:
 @dataclass
 class Search:
     env_only: bool
+    _proofs: int = 0  # for the problem at hand, with all that it uncovers
 
     def solve(self, draft: Draft, problem: Problem, depth: int = 0) -> Solution:
         solution = Solution(problem, draft)
         candidates = sorted(self._candidates(draft, solution), key=lambda step: step.rank)
         proofs = 0
+        if depth == 0:
+            self._proofs = 0
         for step in candidates:
             # A proof can show a fix to be unsafe, or to need others after it. Then a later one may be better.
             is_settled = solution.steps and _cost(solution.steps) <= _cost([step], step.still_failing > 0)
             if is_settled and step.still_failing > solution.steps[0].still_failing:
                 solution.rejected.append(Verdict(step.change.summary, "it repairs only a part"))
                 continue
-            if is_settled or proofs == _MOST_PROOFS:
-                reason = (
-                    "; ".join(step.unsafe_because) or "ranked lower: it changes more, or holds less firmly"
+            if is_settled or proofs == _MOST_PROOFS or self._proofs >= _MOST_PROOFS_IN_ALL:
+                standing = (
+                    "ranked lower: it changes more, or holds less firmly" if is_settled else "not proven"
                 )
+                reason = "; ".join(step.unsafe_because) or standing
                 solution.alternatives.append(Verdict(step.change.summary, reason))
                 continue
             proofs += 1
+            self._proofs += 1
             steps = self._prove(step, depth)
             if isinstance(steps, str):
                 solution.rejected.append(Verdict(step.change.summary, steps))

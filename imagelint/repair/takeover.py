@@ -208,8 +208,8 @@ def _is_own_tool(analysis: Analysis, takeover: Takeover, load: Load, *, has_twin
         "PRIVATE" in need.name and need.file in bound and bound[need.file].path == takeover.losing
         for need in (elf.needed_versions if elf else ())
     )
-    if family is None:
-        return is_insider and install_prefix(path) == prefix
+    if family is None:  # applications use private interfaces too, as of Qt, and only a twin tells them apart
+        return is_insider and has_twin and install_prefix(path) == prefix
     is_named = has_twin or globs(family.tools).matches(path)
     if install_prefix(path) == prefix or (prefix not in _SHARED_PREFIXES and is_under(path, prefix)):
         return is_named or is_insider or bool(set(owners(path)) & set(owners(takeover.losing)))

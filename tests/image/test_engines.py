@@ -28,8 +28,11 @@ def scratch(tmp_path, monkeypatch):
 
 def test_docker_by_prefix_bare_name_and_id(docker, loaded, sample):
     image_id = docker.docker("inspect", "-f", "{{.Id}}", loaded).stdout.strip()
-    for source in (f"docker:{loaded}", loaded, f"docker:{image_id}"):
+    for source in (f"docker:{loaded}", loaded):
         assert sample.check(source).name == loaded
+    # Other tests may have given the same image more names.
+    names = docker.docker("inspect", "-f", '{{join .RepoTags " "}}', loaded).stdout.split()
+    assert sample.check(f"docker:{image_id}").name in names
 
 
 def test_podman(podman, sample):

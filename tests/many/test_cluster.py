@@ -233,4 +233,4 @@ def test_no_cluster_to_talk_to(fleet):
     scan(fleet.layouts[0], "--scheduler", closed, prelude=impatient).refused("cannot reach", closed)
     scan(fleet.layouts[0], "--scheduler", "http://127.0.0.1:1").refused("tcp://HOST:8786")
     without_dask = "import sys; sys.modules['distributed'] = None"
-    scan(fleet.layouts[0], "--scheduler", closed, prelude=without_dask).refused("imagelint[cluster]")
+    scan(fleet.layouts[0], "--scheduler", closed, prelude=without_dask).refused("[cluster] extra")

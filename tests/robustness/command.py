@@ -17,7 +17,8 @@ MEMORY = 768 << 20
 
 
 _START = """
-import resource
+import resource, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background inherits it as ignored
 resource.setrlimit(resource.RLIMIT_DATA, ({memory}, {memory}))
 {prelude}
 from imagelint.cli.main import main
