@@ -47,6 +47,8 @@ class Programs:
             for interpreter in (node.entry.shebang or "").split()[:1]:
                 if interpreter.startswith("/"):
                     self._add(interpreter, scenario.tree.file(interpreter), Role.PROGRAM)
+        for path in scenario.startup.helpers:
+            self._add(path, scenario.tree.file(path), Role.PROGRAM)
         for node in inventory.objects:
             self._add(node.path, node, Role.TOOL)
 

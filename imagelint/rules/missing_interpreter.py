@@ -53,8 +53,10 @@ def check(analysis: Analysis) -> Iterator[Problem]:
         if line not in answers:
             answers[line] = script_interpreter(scenario.tree, path, scenario.env, scenario.cwd)
         if isinstance(answer := answers[line], Missing):
-            # Packages often carry helper scripts in languages that they do not depend on.
+            # Packages often carry helper scripts in languages that they do not depend on, and an
+            # image without a shell has not kept them to be run.
             is_extra = bool(analysis.packages.owners(node.path)) and not answer.name.startswith("/")
+            is_extra |= scenario.tree.file("/bin/sh") is None and "python" not in answer.name
             is_extra |= any(owner.manager != "pip" for owner in analysis.packages.owners(node.path))
             yield _of_script(
                 path, answer, Severity.NOTE if is_extra else Severity.WARNING, "the script does not start"

@@ -125,6 +125,8 @@ def _external(shell: Shell, name: str, argv: Sequence[Word], final: bool) -> Sta
         return True if name in ("echo", "printf", "pwd") else None
     if final:
         raise state.jump("exit", True, argv)
+    if "/" in name and not state.get("PWD").doubt:
+        state.helpers[absolute(name, state.cwd)] = state.environment()
     texts = [basename(word.text) for word in argv[name == "sudo" :]]
     if texts[:1] == ["ldconfig"] and not {"-p", "--print-cache", "-N", "-n", "-V", "--version"} & set(texts):
         state.runs_ldconfig = True

@@ -26,6 +26,7 @@ class Startup:
     missing: tuple[Missing, ...]
     unfollowed: tuple[tuple[str, str], ...]  # a script, and a reason with its line number
     runs_ldconfig: bool
+    helpers: tuple[str, ...]  # what a script may run by its path on the way, with the final loader variables
 
 
 def follow_command(
@@ -84,6 +85,7 @@ def _follow(
     for script, names in unclear.items():
         line = min(origins[name][1] for name in names)
         unfollowed.append((script, f"line {line}: sets {', '.join(names)} to what is only known at run time"))
+    final = _for_loader(state.environment())
     return Startup(
         env=state.environment(),
         possible_env=possible.environment(),
@@ -95,4 +97,9 @@ def _follow(
         missing=tuple(certain.missing),
         unfollowed=tuple(unfollowed),
         runs_ldconfig=state.runs_ldconfig,
+        helpers=tuple(path for path, then in state.helpers.items() if _for_loader(then) == final),
     )
+
+
+def _for_loader(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name.startswith("LD_")}

@@ -77,6 +77,7 @@ class State:
     blind: bool = False  # code that could not be read has run
     excused: bool = False  # a program that is missing now might not be, or might not be needed
     runs_ldconfig: bool = False
+    helpers: dict[str, dict[str, str]] = field(default_factory=dict)  # run on the way, and their variables
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps

@@ -247,6 +247,22 @@ def test_a_script_that_cannot_be_followed_is_said_so(scene, text):
     assert any("start-up script" in caveat for caveat in caveats)
 
 
+@pytest.mark.parametrize(("prefix", "expected"), [("", ERROR), ("LD_LIBRARY_PATH=/opt/y ", [])])
+def test_a_program_that_the_entrypoint_runs_on_the_way(scene, prefix, expected):
+    script(scene, f"{prefix}/opt/tools/migrate")
+    scene.env["LD_LIBRARY_PATH"] = "/opt/x/lib"
+    scene.library("/opt/y/liby.so.1")
+    scene.program("/opt/tools/migrate", needed=["liby.so.1"])
+    assert scene.findings() == expected
+
+
+def test_scripts_are_inert_in_an_image_without_a_shell(scene):
+    scene.write("/usr/bin/ldd", "#!/bin/bash\n", 0o755)
+    assert scene.findings() == []
+    scene.link("/bin/sh", "/usr/bin/true")
+    assert scene.findings() == [("missing-interpreter", "warning")]
+
+
 def test_a_path_that_only_a_shell_sets(scene):
     app(scene)
     new_x(scene)
