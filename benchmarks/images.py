@@ -80,6 +80,9 @@ def _ml_changed(layout: Layout) -> None:
 def _ml_fault(layout: Layout) -> None:
     layout.borrow(ensure("ml") / "oci")
     layout.borrow(ensure("nemo-efa") / "oci", slice(-1, None))
+    # That layer's stand-in for NCCL would be a second fault beside torch's real one.
+    binding = "/usr/local/lib/python3.11/dist-packages/.wh.nccl_binding.cpython-311-x86_64-linux-gnu.so"
+    layout.add("RUN pip uninstall nccl-binding", [text_file(binding, "")])
 
 
 def _sources(top: str, count: int) -> Iterator[Item]:

@@ -18,7 +18,7 @@ from imagelint.analysis.python.clues import PYTHON_FILES, PYTHON_PROBES
 from imagelint.analysis.python.importer import PythonHost
 from imagelint.analysis.python.interpreters import find_interpreters
 from imagelint.analysis.scenario import PASSWORD_FILE, Launch, Scenario, Scenarios, split_library_path
-from imagelint.analysis.state import Open
+from imagelint.analysis.state import Open, State
 from imagelint.globs import globs
 from imagelint.index.model import CaptureRules
 from imagelint.loader.ldconfig import LdconfigResult, ldconfig
@@ -91,6 +91,23 @@ class Run:
             if is_in_use(load)
         }
         return dict(reversed(distinct.values()))
+
+    @cached_property
+    def users(self) -> dict[str, list[Load]]:
+        """Map each name to the working programs and modules that map or link it.
+
+        A beginning that many share, such as a framework's import, counts for the first of them.
+        """
+        users: dict[str, list[Load]] = {}
+        seen: set[State] = set()
+        for load in (load for host in self.hosts for load in host.loads):
+            if not load.failure and load.subject.role not in (Role.PLUGIN, Role.ORPHAN):
+                steps = [state for state in load.state.history()[1:-1] if state not in seen]
+                seen.update(steps)
+                mapped = [item for state in (*steps, load.state) for item in state.step.mapped]
+                for name in {name for item in mapped for name in (split(item.path)[1], *item.dependencies)}:
+                    users.setdefault(name, []).append(load)
+        return users
 
     def load_orphans(self, inventory: Inventory) -> None:
         """Open each library that nothing else has tried to load."""
@@ -169,8 +186,17 @@ class Analysis:
         return searched | {path: None for path in self.configured_directories if path not in searched}
 
     @cached_property
+    def _maker(self) -> Scenarios:
+        return Scenarios(self.tree, self.launch, self.policy)
+
+    @cached_property
+    def scenario(self) -> Scenario:
+        """The one in which a failure counts in full."""
+        return self._maker.chosen(self.base)
+
+    @cached_property
     def scenarios(self) -> list[Scenario]:
-        return Scenarios(self.tree, self.launch, self.policy).all(self.base)
+        return self._maker.beside(self.scenario)
 
     @cached_property
     def runs(self) -> list[Run]:

@@ -114,10 +114,13 @@ class Scenarios:
     def named(self, name: str) -> Scenario:
         return self._make(find_runtime(self._policy, name))
 
-    def all(self, base: Loader | None = None) -> list[Scenario]:
+    def chosen(self, base: Loader | None) -> Scenario:
+        scenario = self.named(self._launch.runtime)
+        scenario.selected, scenario.covers, scenario.base = True, [scenario.runtime.name], base
+        return scenario
+
+    def beside(self, chosen: Scenario) -> list[Scenario]:
         """Return the chosen scenario, then each other one in which something could load differently."""
-        chosen = self.named(self._launch.runtime)
-        chosen.selected, chosen.covers, chosen.base = True, [chosen.runtime.name], base
         demanded = {name for target in self._policy.targets for name in target.runtimes}
         distinct = {self._effect(chosen): chosen}
         for runtime in self._policy.runtimes:

@@ -36,7 +36,7 @@ def find(analysis: Analysis, text: str) -> Query:
 
 
 def _by_path(analysis: Analysis, text: str) -> Query:
-    node = analysis.tree.file(analysis.scenarios[0].absolute(text))
+    node = analysis.tree.file(analysis.scenario.absolute(text))
     if node is None:
         raise ConfigError(f"{text}: no such file in the image; its name alone finds every copy")
     if node.entry.elf is None:

@@ -34,7 +34,7 @@ def simulate_removal(analysis: Analysis, path: str, loads: list[Load]) -> Remova
     is_cached = any(tree.directory(split(entry.path)[0]) == directory for entry in LdCache.of(tree).entries)
     change = Change("", Reach.LOCAL, {path: Remove()}, rebuilds_cache=is_cached)
     try:
-        scenario = Draft(analysis).with_change(change).analysis.scenarios[0]
+        scenario = Draft(analysis).with_change(change).analysis.scenario
     except ImpossibleError:
         return None
 

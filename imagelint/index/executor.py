@@ -146,7 +146,9 @@ class _Pool:
 def _start_worker() -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-c", _BOOTSTRAP, *map(str, sys.path)]
     # With one heap, glibc gives the parser the memory that the inflating thread has freed.
-    environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
+    # And chunks that stay on it are reused, where the kernel would have to map and clear each one.
+    heap = {"ARENA_MAX": 1, "MMAP_THRESHOLD_": 4 << 20, "TRIM_THRESHOLD_": 64 << 20, "TOP_PAD_": 8 << 20}
+    environment = {**{f"MALLOC_{name}": str(value) for name, value in heap.items()}, **os.environ}
     try:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
     except OSError as error:

@@ -43,7 +43,7 @@ def lost_names(before: Analysis, after: Analysis, change: Change) -> list[str]:
 
 def _places(analysis: Analysis) -> dict[str, str]:
     """Map each name on LD_LIBRARY_PATH or in the cache to its first place. This only picks what to try."""
-    scenario = analysis.scenarios[0]
+    scenario = analysis.scenario
     places = {entry.name: entry.path for entry in reversed(scenario.loader.cache.entries)}
     for directory, entry in reversed(analysis.searched_directories(scenario).items()):
         if entry is not None:
@@ -57,7 +57,7 @@ def _gives_less(before: Analysis, after: Analysis, name: str, node: Node, *, is_
     if host is None or after.tree.file(host.start.program) is None:
         return False
     call = Open(Request(name, lazy=True))
-    old, new = host.start.then(call), after.scenarios[0].start(host.start.program).then(call)
+    old, new = host.start.then(call), after.scenario.start(host.start.program).then(call)
     if old.failure or new.failure:
         return not old.failure
     one, two = old.process.find(name), new.process.find(name)

@@ -105,7 +105,7 @@ def _runs_throughout(name: str, image: Image, draft: Draft) -> bool:
     if not (path and node and node.entry.elf and not node.entry.unreadable):
         return bool(node and node.entry.shebang)
     # RUN skips the entrypoint, and whatever is set at run time.
-    state = analysis.scenarios[0].with_env(image.env).start(path)
+    state = analysis.scenario.with_env(image.env).start(path)
     used = [real_place(analysis.tree, item.opened_as) for item in state.step.mapped if "/" in item.opened_as]
     used += (item.path for item in state.step.mapped)
     return not state.failure and not any(is_under(file, edited) for file in used for edited in draft.files)

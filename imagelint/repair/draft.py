@@ -41,9 +41,7 @@ class Draft:
             return original
         env = {key: value for key, value in {**original.launch.env, **self.env}.items() if value is not None}
         tree = original.tree.with_layer(self.layer(original.tree)) if self.files else original.tree
-        return Analysis(
-            tree, replace(original.launch, env=env), original.policy, original.scenarios[0].loader
-        )
+        return Analysis(tree, replace(original.launch, env=env), original.policy, original.scenario.loader)
 
     @cached_property
     def problems(self) -> list[Problem]:

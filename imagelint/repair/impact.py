@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from imagelint.analysis.analyze import Analysis, Run
 from imagelint.analysis.loads import Load, Role
@@ -12,11 +13,13 @@ from imagelint.analysis.state import State
 from imagelint.errors import SourceError
 from imagelint.loader.model import Fault, Via
 from imagelint.policy.model import Family
+from imagelint.repair.edits import FileEdit, Patch
 from imagelint.rootfs.tree import split
 from imagelint.rules.problem import listing
 from imagelint.rules.wording import subject_name
 
 NOTHING = "nothing"  # in place of a file that is no longer loaded
+_ENOUGH_VICTIMS = 8  # to name in a rejection
 LoadKey = tuple[str, ...]
 
 
@@ -97,6 +100,8 @@ def load_key(load: Load) -> LoadKey:
 
 
 def scenario_for(analysis: Analysis, runtime: str) -> Scenario | None:
+    if runtime == analysis.scenario.runtime.name:
+        return analysis.scenario
     return next((scenario for scenario in analysis.scenarios if runtime in scenario.covers), None)
 
 
@@ -108,29 +113,38 @@ def replay(load: Load, scenario: Scenario) -> State | None:
         return None
 
 
-def estimate(before: Analysis, after: Analysis, edited: Collection[str]) -> Impact:
+def estimate(before: Analysis, after: Analysis, edits: Mapping[str, FileEdit]) -> Impact:
     """Replay only the programs and modules that a change plainly concerns. This ranks; it proves nothing."""
     impact = Impact()
-    old, new = before.scenarios[0], after.scenarios[0]
-    names = {split(path)[1] for path in edited}
-    directories = [before.searched_directories(old), after.searched_directories(new)]
-    if list(directories[0].items()) != list(directories[1].items()) or "ld.so.cache" in names:
-        names |= before.inventory.duplicated
-        names.update(
-            name
-            for path in directories[0].keys() ^ directories[1].keys()
-            for name in after.tree.children(path)
-        )
-    concerns_all = old.env.get("LD_PRELOAD") != new.env.get("LD_PRELOAD")
-    concerned = {item for item in before.main.uses if item.request in names or split(item.path)[1] in names}
-    for host in before.main.hosts:
-        for load in host.loads:
-            if load.failure or load.subject.role in (Role.PLUGIN, Role.ORPHAN):
-                continue
-            is_concerned = concerns_all or not concerned.isdisjoint(load.state.process.objects)
-            if is_concerned and (state := replay(load, new)):
-                impact.compare(load, state)
+    names = _concerned_names(before, after, edits)
+    users = before.main.users
+    loads = dict.fromkeys(load for name in sorted(names & users.keys()) for load in users[name])
+    # Programs come first: they are cheap, and one that breaks settles the matter.
+    for load in sorted(loads, key=lambda load: len(load.state.opens)):
+        if state := replay(load, after.scenario):
+            impact.compare(load, state)
+        if sum(victim.subject.role is not Role.TOOL for victim in impact.broken) >= _ENOUGH_VICTIMS:
+            break
     return impact
+
+
+def _concerned_names(before: Analysis, after: Analysis, edits: Mapping[str, FileEdit]) -> set[str]:
+    """Return the names that may now lead to another file."""
+    names = {split(path)[1] for path in edits}
+    old, new = (analysis.searched_directories(analysis.scenario) for analysis in (before, after))
+    for directory in old.keys() - new.keys():
+        names.update(before.tree.children(directory))
+    # A directory that comes earlier matters only for what exists twice.
+    earlier = [path for path, was in zip_longest(new.items(), old.items()) if path and path != was]
+    directories = [directory for directory, _ in earlier]
+    for edit in edits.values():
+        directories += edit.search_path[1].split(":") if isinstance(edit, Patch) and edit.search_path else ()
+    for directory in directories:
+        names |= before.inventory.duplicated.intersection(after.tree.children(directory))
+    for preload in after.scenario.env.get("LD_PRELOAD", "").replace(":", " ").split():
+        node = after.tree.file(preload)
+        names.add((node and node.entry.elf and node.entry.elf.soname) or split(preload)[1])
+    return names
 
 
 def measure(before: Analysis, after: Analysis, edited: Collection[str]) -> Impact:

@@ -63,6 +63,8 @@ class Planner:
         """Return a plan whose variables by themselves cure every error, for those who cannot rebuild."""
         if not any(problem.severity is Severity.ERROR for problem in self._start.problems):
             return None
+        if any(item.problem.severity is Severity.ERROR and not item.steps for item in plan.remaining):
+            return None  # nothing repairs it, so variables do not either
         if plan.draft.files or plan.has_errors:
             plan = self.plan(unsafe=True, env_only=True)
         return None if plan.has_errors else plan

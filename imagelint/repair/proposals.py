@@ -98,9 +98,7 @@ class _Proposer:
     def _in_place(self, summary: str, files: dict[str, FileEdit]) -> Change:
         """Change files, and the cache too if it names one that goes."""
         directories = {split(path)[0] for path in files}
-        is_shared = bool(
-            directories & self._analysis.searched_directories(self._analysis.scenarios[0]).keys()
-        )
+        is_shared = bool(directories & self._analysis.searched_directories(self._analysis.scenario).keys())
         cached = (self._tree.lstat(entry.path) for entry in LdCache.of(self._tree).entries)
         is_cached = is_shared and any(node and isinstance(files.get(node.path), Remove) for node in cached)
         return Change(

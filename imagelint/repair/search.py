@@ -66,7 +66,7 @@ class Step:
 
     def _is_private(self, files: list[tuple[str, str]]) -> bool:
         analysis = self.before.analysis
-        shared = analysis.searched_directories(analysis.scenarios[0])
+        shared = analysis.searched_directories(analysis.scenario)
         return not any(split(old)[0] in shared for old, _ in files)
 
     @property

@@ -71,7 +71,7 @@ def _unchecked(analysis: Analysis) -> Iterator[Unchecked]:
 
 def _assumptions(inspection: Inspection) -> Iterator[str]:
     analysis = inspection.analysis
-    chosen = analysis.scenarios[0]
+    chosen = analysis.scenario
     others = [
         name for scenario in analysis.scenarios for name in scenario.covers if name != chosen.runtime.name
     ]

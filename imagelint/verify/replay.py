@@ -25,7 +25,7 @@ from imagelint.verify.verdict import Kind, Observation, observe
 
 def scenario_of(analysis: Analysis, runtime: str, extra: Mapping[str, str]) -> Scenario:
     scenario = Scenarios(analysis.tree, analysis.launch, analysis.policy).named(runtime)
-    scenario.base = analysis.scenarios[0].loader
+    scenario.base = analysis.scenario.loader
     return scenario.with_env({**scenario.env, **extra}) if extra else scenario
 
 
