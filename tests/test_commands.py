@@ -101,6 +101,16 @@ def test_an_unreadable_file_is_listed_and_the_scan_goes_on(tmp_path):
     assert "1 file could not be checked" in run("scan", scene.image()).stdout
 
 
+def test_a_plugin_or_target_with_no_process_to_try_it_in_is_unchecked(tmp_path):
+    scene = Scene(tmp_path)
+    scene.at("/usr/bin/true").unlink()
+    plugin = scene.library("/opt/ofi/libnccl-net-ofi.so", needed=["libfabric.so.1"])
+    assert [item.path for item in scene.scan(policies=["aws-efa"]).unchecked] == [
+        plugin,
+        "the policy aws-efa",
+    ]
+
+
 def test_text_from_an_image_cannot_move_the_cursor(tmp_path):
     scene = Scene(tmp_path)
     scene.program("/usr/bin/a\x1b[2Jb\nerror", needed=["libabsent.so.1"])

@@ -9,6 +9,7 @@ import click
 
 from imagelint.text import printable
 
+BRANCH = "└─"
 _WIDEST = 120
 
 
@@ -33,14 +34,14 @@ class Page:
         label, text = printable(label), printable(text)
         whole = f"{label} {text}".strip() if label else text
         lines = textwrap.wrap(
-            whole,
+            whole.replace(f"{BRANCH} ", f"{BRANCH}\0", 1),  # a branch stays with its path
             self._width if wrap else 1 << 30,
             initial_indent=start,
             subsequent_indent=start + " " * (2 if hang is None else hang),
             break_long_words=False,
             break_on_hyphens=False,
         ) or [""]
-        lines = list(map(_not_a_command, lines))
+        lines = [_not_a_command(line.replace("\0", " ")) for line in lines]
         if self._color and label:
             lines[0] = lines[0].replace(label, click.style(label, fg=color, bold=True), 1)
         elif self._color and color:

@@ -62,6 +62,11 @@ def _is_worth_fixing(problem: Problem) -> bool:
 def _unchecked(analysis: Analysis) -> Iterator[Unchecked]:
     for node in analysis.inventory.unreadable:
         yield Unchecked(node.path, node.entry.unreadable or "")
+    if analysis.main.programs.stand_in() is None:
+        reason = "the image has no dynamic program that starts, so there is no process to load it in"
+        plugins = (system.files for system in analysis.policy.plugins if system.chosen_at_launch)
+        yield from (Unchecked(path, reason) for files in plugins for path in analysis.inventory.find(files))
+        yield from (Unchecked(f"the policy {target.name}", reason) for target in analysis.policy.targets)
     scripts: dict[str, dict[str, None]] = {}
     for path, reason in (item for scenario in analysis.scenarios for item in scenario.startup.unfollowed):
         scripts.setdefault(path, {})[reason] = None

@@ -18,7 +18,7 @@ from imagelint.findings import (
     Verification,
     Witness,
 )
-from imagelint.report.page import Page, counted
+from imagelint.report.page import BRANCH, Page, counted
 from imagelint.report.sweep_text import add_summary
 from imagelint.rules.problem import listing
 
@@ -148,7 +148,7 @@ def add_finding(page: Page, finding: Finding) -> None:
             page.add(label=f"{chain.title}:", indent=2)
         for depth, link in enumerate(chain.links if len(chain.links) > 1 else ()):
             text = f"{link.path} [{link.via}]" + (f", {link.remark}" if link.remark else "")
-            page.add(f"└─ {text}" if depth else text, indent=4 + 2 * max(depth - 1, 0), hang=3)
+            page.add(f"{BRANCH} {text}" if depth else text, indent=4 + 2 * max(depth - 1, 0), hang=3)
     search = finding.search if len(finding.chains) < 2 else []  # two chains already tell the story
     if search:
         page.add(label="searched in order:", indent=2)

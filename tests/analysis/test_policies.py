@@ -79,6 +79,7 @@ def test_a_site_can_declare_host_libraries_and_bad_releases(tmp_path):
             "regular expression in `file_version`",
         ),
         ('families = [{ name = "x", members = ["lib[z-a]"] }]', "families[0]: Expected a glob in `members`"),
+        ("# nothing\n", "it defines nothing"),
         ("format = 2", "format: Invalid enum value 2"),
         ("[[plugins]\n", "not valid TOML"),
     ],
