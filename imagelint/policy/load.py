@@ -42,10 +42,10 @@ def _built_in() -> list[tuple[Path, Policy]]:
 
 
 def _read(path: Path) -> Policy:
-    policy = convert(read_toml(path), Policy, path)
-    if not any(getattr(policy, key) for key in _TABLES):  # or a failed export would demand nothing, and pass
+    document = read_toml(path)
+    if not document:  # or a failed export would demand nothing, and pass
         raise ConfigError(f"{path}: it defines nothing; expected one of {', '.join(_TABLES)}")
-    return policy
+    return convert(document, Policy, path)
 
 
 def _locate(name: str | os.PathLike[str]) -> Path:
