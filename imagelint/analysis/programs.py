@@ -10,8 +10,7 @@ from imagelint.analysis.scenario import Scenario
 from imagelint.elf.facts import Elf
 from imagelint.index.model import Entry
 from imagelint.rootfs.tree import Node, join
-
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # Docker's
+from imagelint.startup.programs import DEFAULT_PATH
 
 
 def commands_on_path(scenario: Scenario) -> dict[str, Node]:

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 from imagelint.analysis.analyze import Analysis, is_in_use
 from imagelint.analysis.inventory import install_prefix
 from imagelint.analysis.loads import Load, Role
-from imagelint.analysis.programs import DEFAULT_PATH
 from imagelint.findings import Setting
 from imagelint.globs import globs
 from imagelint.loader.model import Loaded
@@ -24,6 +23,7 @@ from imagelint.rules.problem import Problem
 from imagelint.rules.remedies import SetVariable
 from imagelint.rules.wording import subject_name
 from imagelint.startup.follow import which
+from imagelint.startup.programs import DEFAULT_PATH
 
 
 def check(analysis: Analysis) -> Iterator[Problem]:
